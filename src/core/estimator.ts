@@ -1,0 +1,103 @@
+/**
+ * Estimates tokens from what a text is made of, and learns each route's tokenizer from reported usage.
+ *
+ * tokens ≈ weights · features, where the features count characters by script, and turns, tools and media.
+ * The weights are fitted by a Kalman filter, which also says how far an estimate can be trusted: a script that no
+ * reply has confirmed yet has a wide variance, and one reply narrows it.
+ */
+
+/** Tokens for one of each feature before anything is learned, and the doubt about that as a standard deviation. */
+const priors = {
+  letters: [0.24, 0.06], // ASCII letters and spaces
+  symbols: [0.6, 0.25], // digits, punctuation and line breaks
+  european: [0.45, 0.2], // accented Latin, Greek and Cyrillic
+  hebrew: [0.9, 0.35],
+  arabic: [0.7, 0.3],
+  cjk: [1.1, 0.35],
+  other: [0.9, 0.4],
+  turns: [5, 6],
+  toolUse: [300, 250], // the hidden prompt that comes with any tools
+  images: [1500, 900],
+  documentKilobytes: [25, 25]
+} as const
+
+export type Feature = keyof typeof priors
+
+/** One count for each feature, in the order of `index`. */
+export type Features = ReadonlyArray<number>
+
+const names = Object.keys(priors) as ReadonlyArray<Feature>
+
+export const index = Object.fromEntries(names.map((name, i) => [name, i])) as Record<Feature, number>
+
+export const noFeatures = (): Array<number> => names.map(() => 0)
+
+const scriptOf = (code: number): number => {
+  if (code < 0x80)
+    return code === 0x20 || ((code | 0x20) >= 0x61 && (code | 0x20) <= 0x7a) ? index.letters : index.symbols
+  if (code < 0x590) return index.european
+  if (code < 0x600) return index.hebrew
+  if (code < 0x900) return index.arabic
+  return (code >= 0x2e80 && code < 0xd800) || code >= 0xff00 ? index.cjk : index.other
+}
+
+/** Adds `amount` of one feature to `features`, in place. */
+export const count = (features: Array<number>, feature: number, amount: number): void => {
+  features[feature] = (features[feature] ?? 0) + amount
+}
+
+/** Adds the characters of `text` to `features`, in place. */
+export const countText = (features: Array<number>, text: string): void => {
+  for (let i = 0; i < text.length; i++) count(features, scriptOf(text.charCodeAt(i)), 1)
+}
+
+export interface Estimator {
+  readonly weights: ReadonlyArray<number>
+  readonly covariance: ReadonlyArray<ReadonlyArray<number>>
+  /** The variance of the relative error that is left when the weights are right. */
+  readonly scatter: number
+}
+
+export const initial: Estimator = {
+  weights: names.map((name) => priors[name][0]),
+  covariance: names.map((row) => names.map((column) => (row === column ? priors[row][1] ** 2 : 0))),
+  scatter: 0.05 ** 2
+}
+
+/** How much of its first doubt a weight regains with each reply, so that the fit follows a changing workload. */
+const DRIFT = 1e-4
+const SCATTER_MEMORY = 0.9
+
+const dot = (a: ReadonlyArray<number>, b: ReadonlyArray<number>): number => {
+  let sum = 0
+  for (let i = 0; i < a.length; i++) sum += (a[i] ?? 0) * (b[i] ?? 0)
+  return sum
+}
+
+export const estimate = (self: Estimator, features: Features): number => Math.max(0, dot(self.weights, features))
+
+const spreadOf = (self: Estimator, features: Features): Array<number> =>
+  self.covariance.map((row) => dot(row, features))
+
+/** The variance of `estimate`, in tokens squared. */
+export const variance = (self: Estimator, features: Features): number =>
+  Math.max(0, dot(spreadOf(self, features), features)) + self.scatter * estimate(self, features) ** 2
+
+/** Learns that a text with these features was counted as `tokens`. */
+export const learn = (self: Estimator, features: Features, tokens: number): Estimator => {
+  const spread = spreadOf(self, features)
+  const doubt = Math.max(0, dot(spread, features))
+  const error = tokens - dot(self.weights, features)
+  const total = doubt + self.scatter * tokens ** 2 + 1
+  const unexplained = Math.min(1, Math.max(0, error ** 2 - doubt) / Math.max(1, tokens) ** 2)
+  return {
+    weights: self.weights.map((weight, i) => weight + ((spread[i] ?? 0) * error) / total),
+    covariance: self.covariance.map((row, i) => {
+      if (spread[i] === 0) return row
+      const next = row.map((cell, j) => cell - ((spread[i] ?? 0) * (spread[j] ?? 0)) / total)
+      if (features[i] !== 0) count(next, i, DRIFT * (initial.covariance[i]?.[i] ?? 0))
+      return next
+    }),
+    scatter: SCATTER_MEMORY * self.scatter + (1 - SCATTER_MEMORY) * unexplained
+  }
+}

@@ -1,0 +1,27 @@
+export * as Call from "./llm/Call.js"
+export * as Content from "./llm/Content.js"
+export { Llm } from "./llm/Llm.js"
+export {
+  AllRoutesFailed,
+  BrokenResponse,
+  CircuitOpen,
+  ContextTooLong,
+  InvalidOutput,
+  InvalidRequest,
+  LlmError,
+  ModelNotFound,
+  OverBudget,
+  QuotaExhausted,
+  RateLimited,
+  RequestTooLarge,
+  RouteError,
+  Shed,
+  TimedOut,
+  Unauthorized,
+  Unavailable
+} from "./llm/LlmError.js"
+export * as Provider from "./llm/Provider.js"
+export { type Delta, type ObjectReply, Reply, StopReason, type StreamEvent, Usage } from "./llm/Reply.js"
+export { LlmRequest, Message, type PreparedRequest, Tool } from "./llm/Request.js"
+export type { BreakerState, Constraint, LimiterState, LimitState, RouteStatus } from "./llm/Route.js"
+export type { LlmService } from "./llm/service.js"

@@ -1,0 +1,63 @@
+/**
+ * A call on its way through the policies.
+ *
+ * Whole and streamed calls take the same path: one Effect that ends with the reply, while the provider reports
+ * progress to `notify`. So a policy is a plain function on Effects, and interruption is its only clean-up.
+ */
+import type * as Effect from "effect/Effect"
+import type { Readings } from "../core/amounts.js"
+import type { Caller } from "./Caller.js"
+import type { InvalidOutput, LlmError } from "./LlmError.js"
+import type { Delta, Reply, Usage } from "./Reply.js"
+import type { PreparedRequest } from "./Request.js"
+
+/** What an adapter reports while a reply comes in. */
+export type Progress =
+  /** The status and headers are in. `accepted` is false when the status is a failure. */
+  | { readonly _tag: "Headers"; readonly accepted: boolean; readonly readings: Readings }
+  /** The usage so far, as running totals. The first report with any input settles the input. */
+  | { readonly _tag: "Usage"; readonly usage: Usage }
+  /** The model wrote `characters` more. `delta` is absent while there is nothing whole to show, as in a tool call. */
+  | { readonly _tag: "Output"; readonly characters: number; readonly delta?: Delta | undefined }
+
+/** `Sent` opens each attempt. Policies can be sure that nothing reached a provider before it. */
+export type Signal = { readonly _tag: "Sent"; readonly route: string } | Progress
+
+/** Limits on one attempt, counted from when it is sent. */
+export interface Timeouts {
+  readonly firstContentMs?: number | undefined
+  readonly idleMs?: number | undefined
+  readonly totalMs?: number | undefined
+}
+
+/** What has happened to the call so far, on every route. All copies of an invocation share it. */
+export interface History {
+  readonly startedAtMs: number
+  attempts: number
+  /** Time spent at providers. */
+  sentForMs: number
+  /** Output has reached the consumer of a stream, so the call must not be sent again. */
+  delivered: boolean
+  /** The error on which a retry policy gave up. Another one around it lets that error pass. */
+  givenUpOn: LlmError | undefined
+}
+
+export interface Invocation {
+  readonly request: PreparedRequest
+  readonly caller: Caller
+  readonly history: History
+  readonly timeouts: Timeouts
+  /** Called synchronously; it must be quick and must not throw. */
+  readonly notify: (signal: Signal) => void
+  /** Judges a route's reply, so that one that does not fit can fall back. */
+  readonly check: ((reply: Reply) => Effect.Effect<unknown, InvalidOutput>) | undefined
+}
+
+/** The same call, with `listener` hearing its signals too. */
+export const observe = (invocation: Invocation, listener: (signal: Signal) => void): Invocation => ({
+  ...invocation,
+  notify: (signal) => {
+    listener(signal)
+    invocation.notify(signal)
+  }
+})

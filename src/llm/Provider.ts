@@ -1,0 +1,112 @@
+/** Turns a function that makes one attempt into a Layer of `Llm`. The adapters are built on it; so can yours be. */
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import * as Broadcast from "./Broadcast.js"
+import { type Output, textOf } from "./Content.js"
+import type { Handler } from "./Handler.js"
+import type { Invocation, Progress, Timeouts } from "./Invocation.js"
+import { Llm } from "./Llm.js"
+import { type LlmError, Shed } from "./LlmError.js"
+import { estimateUsage } from "./measure.js"
+import type { Reply, StopReason, Usage } from "./Reply.js"
+import type { PreparedRequest } from "./Request.js"
+import type { Accounting, Capacity, Route } from "./Route.js"
+import { makeService } from "./service.js"
+import { watch } from "./watchdog.js"
+
+export type { Progress, Timeouts } from "./Invocation.js"
+export type { Accounting, Capacity } from "./Route.js"
+
+/** The outcome of one attempt. */
+export interface Completion {
+  readonly content: ReadonlyArray<Output>
+  /** `"end"` by default. */
+  readonly stopReason?: StopReason | undefined
+  readonly model?: string | undefined
+  /** Left out when the provider reported none; the reply then carries an estimate, marked as one. */
+  readonly usage?: Usage | undefined
+}
+
+export interface Definition {
+  readonly provider: string
+  readonly model: string
+  /** `provider:model` by default. */
+  readonly name?: string | undefined
+  /** Equal for routes that draw on one quota; the name by default. It must hold no secret. */
+  readonly quotaKey?: string | undefined
+  /** By default, real usage without cache reads. */
+  readonly accounting?: Accounting | undefined
+  readonly capacity?: Capacity | undefined
+  /** In force where `Timeout.after` sets none. */
+  readonly timeouts?: Timeouts | undefined
+  /** Makes one attempt, with no retry. Interruption must abort it. Reporting progress is optional. */
+  readonly send: (request: PreparedRequest, report: (progress: Progress) => void) => Effect.Effect<Completion, LlmError>
+}
+
+const attempt = (definition: Definition, route: string, invocation: Invocation): Effect.Effect<Reply, LlmError> =>
+  Effect.clockWith((clock) => {
+    const { request, caller, history, notify, check } = invocation
+    const sentAtMs = clock.unsafeCurrentTimeMillis()
+    if (history.delivered) return Effect.dieMessage("A policy sent a stream again after its output was delivered")
+    if (sentAtMs >= caller.deadlineMs) {
+      return Effect.fail(new Shed({ route, reason: "deadline", detail: "the deadline has passed" }))
+    }
+    const waited = Duration.millis(sentAtMs - history.startedAtMs - history.sentForMs)
+    history.attempts += 1
+    notify({ _tag: "Sent", route })
+
+    const limits = { ...definition.timeouts, ...invocation.timeouts, deadlineMs: caller.deadlineMs }
+    const sent = watch(route, limits, clock, (report) => definition.send(request, report), notify)
+    return Effect.matchEffect(sent, {
+      onFailure: (error) => {
+        history.sentForMs += clock.unsafeCurrentTimeMillis() - sentAtMs
+        return Effect.fail(error)
+      },
+      onSuccess: ({
+        content,
+        stopReason = "end",
+        model = definition.model,
+        usage = estimateUsage(request, content)
+      }) => {
+        history.sentForMs += clock.unsafeCurrentTimeMillis() - sentAtMs
+        notify({ _tag: "Usage", usage })
+        const reply = {
+          text: textOf(content),
+          content,
+          stopReason,
+          model,
+          usage,
+          route,
+          attempts: history.attempts,
+          waited
+        }
+        return check === undefined ? Effect.succeed(reply) : Effect.as(check(reply), reply)
+      }
+    })
+  })
+
+const handlerOf = (definition: Definition): Handler => {
+  const { provider, model, name = `${provider}:${model}`, quotaKey = name } = definition
+  const route: Route = {
+    name,
+    provider,
+    model,
+    quotaKey,
+    accounting: definition.accounting ?? { cacheReads: false, combined: "usage" },
+    capacity: definition.capacity ?? {},
+    opened: Broadcast.make()
+  }
+  return { routes: [route], run: (invocation) => attempt(definition, name, invocation) }
+}
+
+/** A route from its definition, or from an Effect that builds the definition when the Layer is built. */
+export const layer = <E = never, R = never>(
+  definition: Definition | Effect.Effect<Definition, E, R>
+): Layer.Layer<Llm, E, R> =>
+  Layer.effect(
+    Llm,
+    Effect.map(Effect.isEffect(definition) ? definition : Effect.succeed(definition), (built) =>
+      makeService(handlerOf(built))
+    )
+  )

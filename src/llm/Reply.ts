@@ -1,0 +1,63 @@
+/** What a call gives back, whole or as a stream. */
+import * as Schema from "effect/Schema"
+import * as Content from "./Content.js"
+
+export const Usage = Schema.Struct({
+  /** Input that was neither read from nor written to the prompt cache. */
+  inputTokens: Schema.Number,
+  cacheReadTokens: Schema.Number,
+  cacheWriteTokens: Schema.Number,
+  /** Thinking included. */
+  outputTokens: Schema.Number,
+  /** The part of `cacheWriteTokens` that is kept for an hour, which costs more. */
+  cacheWrite1hTokens: Schema.optional(Schema.Number),
+  /** Present when the provider did not report all of these counts, so that some are estimates. */
+  estimated: Schema.optional(Schema.Literal(true))
+})
+export type Usage = typeof Usage.Type
+
+/** All the input, cached or not. */
+export const promptTokens = (usage: Usage): number => usage.inputTokens + usage.cacheReadTokens + usage.cacheWriteTokens
+
+export const StopReason = Schema.Literal(
+  "end",
+  "maxTokens",
+  "stopSequence",
+  "toolCall",
+  "refusal",
+  "contextWindow",
+  "pause",
+  "other"
+)
+export type StopReason = typeof StopReason.Type
+
+export const Reply = Schema.Struct({
+  /** The text parts of `content`, joined. */
+  text: Schema.String,
+  content: Schema.Array(Content.Output),
+  stopReason: StopReason,
+  /** The model as the provider names it, often with a date. */
+  model: Schema.String,
+  usage: Usage,
+  /** The route that served the call. */
+  route: Schema.String,
+  /** How many times the call was sent, on all routes together. */
+  attempts: Schema.Number,
+  /** Time spent in queues and backoffs. */
+  waited: Schema.DurationFromMillis
+})
+export type Reply = typeof Reply.Type
+
+export interface ObjectReply<A> extends Reply {
+  readonly value: A
+}
+
+/** A piece of a reply. A tool call comes once, when its input is complete. */
+export type Delta =
+  | { readonly _tag: "Text"; readonly text: string }
+  | { readonly _tag: "Thinking"; readonly thinking: string }
+  | { readonly _tag: "ToolCall"; readonly call: Content.ToolCall }
+
+/** A stream is one `Start`, the deltas of that route, and one `Finish`. */
+export type StreamEvent =
+  { readonly _tag: "Start"; readonly route: string } | Delta | { readonly _tag: "Finish"; readonly reply: Reply }

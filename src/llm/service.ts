@@ -1,0 +1,114 @@
+/** The three ways to call a model, each an invocation of one handler. */
+import type * as Context from "effect/Context"
+import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
+import { constVoid } from "effect/Function"
+import * as Mailbox from "effect/Mailbox"
+import type * as Schema from "effect/Schema"
+import * as Stream from "effect/Stream"
+import { CurrentCaller } from "./Caller.js"
+import { enter, type Handler, nameOf } from "./Handler.js"
+import type { Invocation } from "./Invocation.js"
+import { InvalidRequest, type LlmError, TimedOut } from "./LlmError.js"
+import { relay } from "./relay.js"
+import type { ObjectReply, Reply, StreamEvent } from "./Reply.js"
+import { type LlmRequest, prepare } from "./Request.js"
+import type { RouteStatus } from "./Route.js"
+import { sleep } from "./sleep.js"
+import { structured } from "./structured.js"
+
+export interface LlmService {
+  readonly generate: (request: LlmRequest) => Effect.Effect<Reply, LlmError>
+  readonly stream: (request: LlmRequest) => Stream.Stream<StreamEvent, LlmError>
+  readonly generateObject: <A, I, R>(
+    request: LlmRequest,
+    schema: Schema.Schema<A, I, R>
+  ) => Effect.Effect<ObjectReply<A>, LlmError, R>
+  readonly routes: Effect.Effect<ReadonlyArray<RouteStatus>>
+  /** What `Policy.make` wraps. */
+  readonly handler: Handler
+}
+
+/**
+ * Providers and policies keep the deadline themselves, which leaves room for a stale or fixed answer when it passes.
+ * Whatever is still running this much later, such as a user's own policy, is interrupted.
+ */
+const DEADLINE_GRACE_MS = 100
+
+export const makeService = (handler: Handler): LlmService => {
+  const route = nameOf(handler)
+  const invalid = (detail: string) => Effect.fail(new InvalidRequest({ route, detail }))
+  const overdue = Effect.failSync(
+    () => new TimedOut({ route, phase: "deadline", detail: "the call's deadline passed" })
+  )
+
+  const invoke = <A>(
+    request: LlmRequest,
+    run: (invocation: Invocation) => Effect.Effect<A, LlmError>
+  ): Effect.Effect<A, LlmError> =>
+    Effect.flatMap(CurrentCaller, (caller) =>
+      Effect.clockWith((clock) => {
+        if (caller.mistake !== undefined) return invalid(caller.mistake)
+        const prepared = prepare(request)
+        if (Either.isLeft(prepared)) return invalid(prepared.left)
+        const startedAtMs = clock.unsafeCurrentTimeMillis()
+        const call = run({
+          request: prepared.right,
+          caller,
+          history: { startedAtMs, attempts: 0, sentForMs: 0, delivered: false, givenUpOn: undefined },
+          timeouts: {},
+          notify: constVoid,
+          check: undefined
+        })
+        if (caller.deadlineMs === Infinity) return call
+        const backstop = sleep(Math.max(0, caller.deadlineMs - startedAtMs) + DEADLINE_GRACE_MS)
+        return Effect.raceFirst(call, Effect.interruptible(Effect.zipRight(backstop, overdue)))
+      })
+    )
+
+  const whole = (invocation: Invocation) => enter(handler, invocation)
+
+  return {
+    handler,
+
+    generate: (request) => invoke(request, whole),
+
+    // The mailbox is unbounded so that a slow reader holds no slot and trips no timeout; the reply's size limit bounds it.
+    stream: (request) =>
+      Stream.unwrapScoped(
+        Effect.gen(function* () {
+          const events = yield* Mailbox.make<StreamEvent, LlmError>()
+          const call = invoke(request, (invocation) => relay(invocation, whole, (event) => events.unsafeOffer(event)))
+          yield* Effect.forkScoped(Effect.interruptible(Mailbox.into(call, events)))
+          return Mailbox.toStream(events)
+        })
+      ),
+
+    generateObject: <A, I, R>(request: LlmRequest, schema: Schema.Schema<A, I, R>) =>
+      Effect.contextWithEffect((context: Context.Context<R>) =>
+        Either.match(structured(schema, context), {
+          onLeft: invalid,
+          onRight: ({ outputSchema, decode }) =>
+            invoke(request, (invocation) =>
+              whole({ ...invocation, request: { ...invocation.request, outputSchema }, check: decode }).pipe(
+                Effect.flatMap((reply) => Effect.map(decode(reply), (value) => ({ ...reply, value })))
+              )
+            )
+        })
+      ),
+
+    routes: Effect.forEach(handler.routes, ({ name, provider, model, limiter, breaker }) =>
+      Effect.zipWith(
+        limiter ?? Effect.succeed(undefined),
+        breaker ?? Effect.succeed(undefined),
+        (limiter, breaker) => ({
+          name,
+          provider,
+          model,
+          limiter,
+          breaker
+        })
+      )
+    )
+  }
+}
