@@ -1,0 +1,46 @@
+import type * as Clock from "effect/Clock"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import type { Write } from "./delivery.js"
+import type { Engine, Request } from "./engine.js"
+import type { Exchange } from "./model.js"
+
+/** A request that has reached the provider, seen from the client's end of the network. */
+export interface Connection {
+  readonly exchange: Exchange
+  /** Waits until a write has come across. */
+  readonly receive: (write: Write) => Effect.Effect<void>
+  /** Whether the whole body has come across already. */
+  readonly isComplete: () => boolean
+  readonly leave: () => void
+}
+
+/** Sends a request, and succeeds when its headers, or the reset in their place, are back. Interruption disconnects. */
+export const connect = (engine: Engine, clock: Clock.Clock, request: Request): Effect.Effect<Connection> => {
+  const sleep = (ms: number) => (ms > 0 ? clock.sleep(Duration.millis(Math.ceil(ms))) : Effect.void)
+  const remainingMs = (atMs: number) => atMs + engine.outboundMs - clock.unsafeCurrentTimeMillis()
+  // A real timer can fire a moment early, when the provider would still be holding the call's slot.
+  const until = (atMs: number): Effect.Effect<void> =>
+    Effect.suspend(() => {
+      const waitMs = remainingMs(atMs)
+      return waitMs > 0 ? Effect.zipRight(sleep(waitMs), until(atMs)) : Effect.void
+    })
+
+  const arrive = Effect.uninterruptibleMask((restore) => {
+    const nowMs = clock.unsafeCurrentTimeMillis()
+    const exchange = engine.open(request, nowMs)
+    const { ending, writes } = exchange
+    const connection: Connection = {
+      exchange,
+      receive: (write) => until(write.atMs),
+      isComplete: () => ending === "end" && remainingMs(writes.at(-1)?.atMs ?? nowMs) <= 0,
+      leave: () => exchange.leave(clock.unsafeCurrentTimeMillis())
+    }
+    const headers = writes.length === 0 && ending === "silence" ? Effect.never : until(writes[0]?.atMs ?? nowMs)
+    return restore(headers).pipe(
+      Effect.onInterrupt(() => Effect.sync(connection.leave)),
+      Effect.as(connection)
+    )
+  })
+  return Effect.zipRight(sleep(engine.inboundMs), arrive)
+}

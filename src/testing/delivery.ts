@@ -1,0 +1,89 @@
+/** Lays a reply out in time, and breaks it where a fault says so. */
+import { boundary } from "./answer.js"
+import type { Dialect, Reply } from "./dialect.js"
+import type { Fault } from "./options.js"
+
+/** One write to the connection. */
+export interface Write {
+  readonly atMs: number
+  readonly text: string
+}
+
+/** A reply's body. The headers go with the first write. */
+export interface Delivery {
+  /** Empty when not even the headers are sent. */
+  readonly writes: ReadonlyArray<Write>
+  /** After the last write the body ends, the connection is reset, or nothing more happens. */
+  readonly ending: "end" | "reset" | "silence"
+}
+
+/** A delivery, with how much of the output is generated for it and when that is over. */
+export interface Plan extends Delivery {
+  readonly share: number
+  readonly stopMs: number
+}
+
+export interface Timing {
+  readonly firstTokenMs: number
+  readonly lastTokenMs: number
+  readonly chunks: number
+}
+
+/** The deltas of a reply up to `share` of it. The first is about a token long and the rest are even. */
+const deltas = (reply: Reply, delta: (text: string) => string, timing: Timing, share: number) => {
+  const { text, tokens } = reply.output
+  const durationMs = timing.lastTokenMs - timing.firstTokenMs
+  const writes: Array<Write> = []
+  let sent = 0
+  for (let index = 0; index < timing.chunks; index++) {
+    const progress = (share * index) / (timing.chunks - 1)
+    const upTo = boundary(text, Math.ceil(text.length * Math.max(progress, share / tokens)))
+    const isEdge = index === 0 || index === timing.chunks - 1
+    if (upTo === sent && !isEdge) continue
+    const atMs = timing.firstTokenMs + Math.ceil(durationMs * progress)
+    writes.push({ atMs, text: upTo === sent ? "" : delta(text.slice(sent, upTo)) })
+    sent = upTo
+  }
+  return writes
+}
+
+const framed = (writes: ReadonlyArray<Write>, head: string, tail: string) =>
+  writes.map(({ atMs, text }, index) => ({
+    atMs,
+    text: (index === 0 ? head : "") + text + (index === writes.length - 1 ? tail : "")
+  }))
+
+const endings = { cut: "reset", stall: "silence", stop: "end", errorEvent: "end", malformed: "end" } as const
+
+/** `fault` is one that strikes after admission, if any. */
+export const plan = (dialect: Dialect, reply: Reply, timing: Timing, fault: Fault | undefined): Plan => {
+  if (fault?.type === "hang") return { writes: [], ending: "silence", share: 0, stopMs: timing.firstTokenMs }
+  const kind = fault !== undefined && isBreak(fault.type) ? fault.type : undefined
+  const early = fault !== undefined && "when" in fault && fault.when === "beforeContent"
+  const share = kind === undefined ? 1 : early ? 0 : 0.5
+  const stopMs = timing.firstTokenMs + Math.ceil((timing.lastTokenMs - timing.firstTokenMs) * share)
+  const outline = { ending: kind === undefined ? "end" : endings[kind], share, stopMs } as const
+
+  if (!reply.call.stream) {
+    const body = dialect.whole(reply)
+    const text =
+      kind === "errorEvent" ? dialect.error(dialect.overloaded, reply.id) : body.slice(0, body.length * share)
+    return { ...outline, writes: [{ atMs: stopMs, text }] }
+  }
+
+  const events = dialect.events(reply)
+  const tail =
+    kind === undefined
+      ? events.end
+      : kind === "errorEvent"
+        ? dialect.errorEvent(dialect.overloaded, reply.id)
+        : kind === "malformed"
+          ? events.delta("").replace(/}\n\n$/, "\n\n")
+          : ""
+  const writes = early
+    ? [{ atMs: stopMs, text: events.start + tail }]
+    : framed(deltas(reply, events.delta, timing, share), events.start + events.open, tail)
+  return { ...outline, writes }
+}
+
+const isBreak = (type: string): type is keyof typeof endings => type in endings

@@ -1,0 +1,132 @@
+/** What the engine needs from an API: how to read its requests, count them, and write its replies. */
+import * as Either from "effect/Either"
+import * as ParseResult from "effect/ParseResult"
+import * as Schema from "effect/Schema"
+import type { Cost, Readings, Throttle } from "./quota.js"
+
+/** Header names are lower case. */
+export type HeaderMap = Readonly<Record<string, string>>
+
+/** Tokens by kind. `inputTokens` leaves out cache reads and writes. */
+export interface Usage {
+  readonly inputTokens: number
+  readonly cacheReadTokens: number
+  readonly cacheWriteTokens: number
+  readonly outputTokens: number
+}
+
+/** A stretch of the prompt. */
+export interface Segment {
+  readonly text: string
+  readonly tokens: number
+  /** Set for text that a limiter may estimate from its length. */
+  readonly characters?: number
+  /** Set where the prompt up to here is to be cached. */
+  readonly ttlMs?: number | undefined
+}
+
+export interface Tool {
+  readonly name: string
+  readonly schema: unknown
+}
+
+/** A valid request, in neither dialect. */
+export interface Call {
+  readonly model: string
+  readonly stream: boolean
+  readonly streamUsage: boolean
+  readonly maxTokens: number | undefined
+  readonly segments: ReadonlyArray<Segment>
+  /** The last user text. */
+  readonly prompt: string
+  /** The tools of which the reply is to call one. */
+  readonly tools: ReadonlyArray<Tool>
+  /** The JSON Schema that the reply's text is to fit. */
+  readonly format: unknown
+}
+
+/** What the model says: text, or the JSON input of a call to `tool`. */
+export interface Output {
+  readonly text: string
+  readonly tool: string | undefined
+  readonly tokens: number
+  readonly truncated: boolean
+}
+
+export interface Reply {
+  readonly id: number
+  readonly atMs: number
+  readonly call: Call
+  readonly output: Output
+  readonly usage: Usage
+}
+
+/** An error, before it is put in a dialect's envelope. */
+export interface Problem {
+  readonly status: number
+  readonly message: string
+  readonly type?: string
+  readonly code?: string
+}
+
+/** A streamed reply's events: those before any content, those that open and carry it, and those after it. */
+export interface Events {
+  readonly start: string
+  readonly open: string
+  readonly delta: (text: string) => string
+  readonly end: string
+}
+
+export interface Dialect {
+  readonly name: "anthropic" | "openai"
+  readonly idHeader: string
+  /** Whether a refused call still takes a request from the bucket. */
+  readonly chargesFailures: boolean
+  readonly overloaded: Problem
+  readonly quotaSpent: Problem
+  readonly parse: (body: unknown, headers: HeaderMap) => Either.Either<Call, Problem>
+  readonly contextTooLong: (tokens: number, window: number) => Problem
+  /** Splits a prompt's tokens by kind, given how many the cache holds and how many it is about to take. */
+  readonly usage: (tokens: { total: number; read: number; written: number }) => Omit<Usage, "outputTokens">
+  /** What admission takes. Output is debited as it is generated if the cost names `otpm`. */
+  readonly cost: (call: Call, usage: Usage, rules: { countCacheReads: boolean; statesTpm: boolean }) => Cost
+  /** The refusal for a cost that can never be admitted. */
+  readonly tooLarge: (cost: Cost, readings: Readings, figures: boolean) => Problem | undefined
+  /** `readings` is empty when the limits are to stay hidden. */
+  readonly throttled: (throttle: Throttle, cost: Cost, readings: Readings) => Problem
+  readonly limitHeaders: (readings: Readings, cost: Cost, nowMs: number) => HeaderMap
+  readonly error: (problem: Problem, id: number) => string
+  readonly errorEvent: (problem: Problem, id: number) => string
+  readonly whole: (reply: Reply) => string
+  readonly events: (reply: Reply) => Events
+}
+
+export const invalid = (message: string): Problem => ({ status: 400, message })
+
+/** Decodes a request body, or names the field at fault as the providers do. */
+export const decoder = <A, I>(schema: Schema.Schema<A, I>): ((body: unknown) => Either.Either<A, Problem>) => {
+  const decode = Schema.decodeUnknownEither(schema)
+  return (body) =>
+    Either.mapLeft(decode(body), (error) => {
+      const issues = ParseResult.ArrayFormatter.formatErrorSync(error)
+      const deepest = issues.reduce((a, b) => (b.path.length > a.path.length ? b : a))
+      const field = deepest.path.join(".") || "body"
+      return invalid(`${field}: ${deepest._tag === "Missing" ? "Field required" : "Input is not valid"}`)
+    })
+}
+
+/** An optional field, which clients may also send as `null`. */
+export const maybe = <A, I>(schema: Schema.Schema<A, I>): Schema.optional<Schema.NullOr<Schema.Schema<A, I>>> =>
+  Schema.optional(Schema.NullOr(schema))
+
+/** The tools that a reply may call. One that is only offered is not called in answer to a tool's result. */
+export const callable = (
+  tools: ReadonlyArray<Tool>,
+  choice: { readonly mode: "auto" | "required" | "none"; readonly name: string | undefined; readonly answered: boolean }
+): Either.Either<ReadonlyArray<Tool>, Problem> => {
+  if (choice.mode === "none" || (choice.mode === "auto" && choice.answered)) return Either.right([])
+  const chosen = tools.filter(({ name }) => choice.name === undefined || name === choice.name)
+  return chosen.length === 0 && choice.mode === "required"
+    ? Either.left(invalid("tool_choice: no such tool is among the tools provided"))
+    : Either.right(chosen)
+}

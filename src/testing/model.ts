@@ -1,0 +1,202 @@
+/** One simulated model: admits or refuses a call, and follows an admitted one to its end. */
+import * as Duration from "effect/Duration"
+import type * as Types from "effect/Types"
+import { PromptCache } from "./cache.js"
+import { type Delivery, plan, type Plan } from "./delivery.js"
+import type { Call, Dialect, HeaderMap, Output, Problem, Usage } from "./dialect.js"
+import { type LoggedCall, type Outcome, Tally } from "./ledger.js"
+import type { Fault, ModelOptions } from "./options.js"
+import { type Cost, Quota, type Throttle } from "./quota.js"
+import type { Timeline } from "./timeline.js"
+
+/** All that the provider will do for one request, decided on its arrival. */
+export interface Exchange extends Delivery {
+  readonly status: number
+  readonly headers: HeaderMap
+  /** Tells the provider that the client has gone. Does nothing once the call has ended. */
+  readonly leave: (nowMs: number) => void
+}
+
+/** A request on arrival. */
+export interface Arrival {
+  readonly id: number
+  readonly nowMs: number
+  readonly dialect: Dialect
+  /** Its entry in the log, to be filled in. */
+  readonly record: Types.Mutable<LoggedCall>
+}
+
+/** An error, or a reply that a fault spells out in full. */
+export type Refusal = Problem & { readonly body?: string | undefined; readonly headers?: HeaderMap | undefined }
+
+/** Answers at once, and counts the call. */
+export const refuse = (arrival: Arrival, tally: Tally, refusal: Refusal, outcome: Outcome = "failed"): Exchange => {
+  tally.refuse(outcome)
+  arrival.record.outcome = outcome
+  return {
+    status: refusal.status,
+    headers: { "content-type": "application/json", ...refusal.headers },
+    writes: [{ atMs: arrival.nowMs, text: refusal.body ?? arrival.dialect.error(refusal, arrival.id) }],
+    ending: "end",
+    leave: () => {}
+  }
+}
+
+const retryAfter = (waitMs: number) => ({ "retry-after": String(Math.ceil(waitMs / 1000)) })
+
+const tgiOverloaded = JSON.stringify({ error: "Model is overloaded", error_type: "overloaded" })
+
+/** The refusal that a fault stands for, if it strikes before admission. */
+const injected = (fault: Fault | undefined, dialect: Dialect): Refusal | undefined => {
+  switch (fault?.type) {
+    case "overloaded":
+    case "reset":
+      return dialect.overloaded
+    case "quota":
+      return dialect.quotaSpent
+    case "rateLimited":
+      return {
+        status: 429,
+        message: "Rate limit reached.",
+        headers: fault.retryAfter === undefined ? {} : retryAfter(Duration.toMillis(fault.retryAfter))
+      }
+    case "status":
+      return {
+        status: fault.status,
+        message: `Simulated failure with status ${fault.status}.`,
+        headers: Object.fromEntries(Object.entries(fault.headers ?? {}).map(([k, v]) => [k.toLowerCase(), v])),
+        body: fault.body === undefined || typeof fault.body === "string" ? fault.body : JSON.stringify(fault.body)
+      }
+    default:
+      return undefined
+  }
+}
+
+export class Model {
+  readonly quota: Quota
+  readonly tally: Tally
+  private readonly cache: PromptCache
+  private readonly firstTokenMs: number
+  private readonly perTokenMs: number
+
+  constructor(
+    readonly options: ModelOptions,
+    startMs: number,
+    private readonly timeline: Timeline,
+    overall: Tally
+  ) {
+    this.quota = new Quota(options, startMs)
+    this.tally = new Tally(overall)
+    this.cache = new PromptCache(options.cacheMinTokens ?? 1024)
+    this.firstTokenMs = Duration.toMillis(options.firstToken ?? 200)
+    this.perTokenMs = Duration.toMillis(options.perToken ?? 5)
+  }
+
+  /** `luck`, from 0 to 1, sets the jitter. `answer` is asked only once the call is admitted. */
+  take(arrival: Arrival, call: Call, fault: Fault | undefined, luck: number, answer: () => Output): Exchange {
+    const { dialect, id, nowMs } = arrival
+    const { contextWindow = 200_000, countCacheReads = false, jitter = 0, limitHeaders = true } = this.options
+
+    const failure = injected(fault, dialect)
+    if (failure !== undefined) {
+      const isThrottle = failure.status === 429 && fault?.type !== "quota"
+      const exchange = this.refuse(arrival, failure, isThrottle ? "throttled" : "failed")
+      return fault?.type === "reset" ? { ...exchange, writes: [], ending: "reset" } : exchange
+    }
+
+    const total = call.segments.reduce((sum, segment) => sum + segment.tokens, 0)
+    if (total > contextWindow) return this.refuse(arrival, dialect.contextTooLong(total, contextWindow), "failed")
+
+    const cached = this.cache.lookup(call.segments, nowMs)
+    const input = { ...dialect.usage({ total, read: cached.read, written: cached.written }), outputTokens: 0 }
+    const cost = dialect.cost(call, input, { countCacheReads, statesTpm: this.quota.statesTpm })
+    const tooLarge = dialect.tooLarge(cost, this.quota.read(nowMs), limitHeaders)
+    if (tooLarge !== undefined) {
+      return this.refuse(arrival, { ...tooLarge, headers: this.limitHeaders(arrival, cost) }, "failed")
+    }
+    const throttle = this.quota.check(nowMs, cost, this.tally.counts.inFlight)
+    if (throttle !== undefined) return this.throttle(arrival, throttle, cost)
+
+    const output = answer()
+    const usage = { ...input, outputTokens: output.tokens }
+    const pace = 1 + jitter * (2 * luck - 1)
+    const firstTokenMs = nowMs + Math.ceil(this.firstTokenMs * pace)
+    const lastTokenMs = firstTokenMs + Math.ceil(this.perTokenMs * output.tokens * pace)
+    const timing = { firstTokenMs, lastTokenMs, chunks: this.options.chunks ?? 4 }
+    const planned = plan(dialect, { id, atMs: nowMs, call, output, usage }, timing, fault)
+
+    this.quota.charge(nowMs, cost)
+    if (planned.writes.length > 0) cached.keep(firstTokenMs)
+    const contentType = call.stream ? "text/event-stream; charset=utf-8" : "application/json"
+    return {
+      status: 200,
+      headers: { "content-type": contentType, ...this.limitHeaders(arrival, cost) },
+      writes: planned.writes,
+      ending: planned.ending,
+      leave: this.follow(arrival, planned, firstTokenMs, usage, cost)
+    }
+  }
+
+  private limitHeaders({ dialect, nowMs }: Arrival, cost: Cost): HeaderMap {
+    return this.options.limitHeaders === false ? {} : dialect.limitHeaders(this.quota.read(nowMs), cost, nowMs)
+  }
+
+  private refuse(arrival: Arrival, refusal: Refusal, outcome: Outcome): Exchange {
+    if (arrival.dialect.chargesFailures) this.quota.penalize(arrival.nowMs)
+    return refuse(arrival, this.tally, refusal, outcome)
+  }
+
+  private throttle(arrival: Arrival, first: Throttle, cost: Cost): Exchange {
+    const { dialect, nowMs } = arrival
+    const { concurrencyError, limitHeaders = true, retryAfter: hints = true } = this.options
+    if (dialect.chargesFailures) this.quota.penalize(nowMs)
+    // The penalty can lengthen the wait, and a client that obeys the wait must get in.
+    const waitMs = Math.max(first.waitMs, this.quota.check(nowMs, cost, 0)?.waitMs ?? 0)
+    const { reason } = first
+    arrival.record.throttledBy = reason
+    const readings = limitHeaders ? this.quota.read(nowMs) : {}
+    const refusal = {
+      ...dialect.throttled({ reason, waitMs: hints ? waitMs : 0 }, cost, readings),
+      headers: { ...this.limitHeaders(arrival, cost), ...(hints && reason !== "concurrency" && retryAfter(waitMs)) },
+      body: reason === "concurrency" && concurrencyError === "tgi" ? tgiOverloaded : undefined
+    }
+    return refuse(arrival, this.tally, refusal, "throttled")
+  }
+
+  /** Holds a slot and debits output on the timeline, whether or not the client reads. Returns the way to leave early. */
+  private follow({ record }: Arrival, planned: Plan, firstTokenMs: number, usage: Usage, cost: Cost) {
+    const { ending, share, stopMs } = planned
+    const tokens = Math.ceil(usage.outputTokens * share)
+    const durationMs = stopMs - firstTokenMs
+    let stopDebit: ((nowMs: number) => void) | undefined
+
+    const stopGenerating = (nowMs: number) => {
+      stopDebit?.(nowMs)
+      stopDebit = undefined
+    }
+    const end = (nowMs: number, outcome: Outcome) => {
+      if (record.outcome !== "inFlight") return
+      stopGenerating(nowMs)
+      const progress = nowMs >= stopMs ? 1 : nowMs <= firstTokenMs ? 0 : (nowMs - firstTokenMs) / durationMs
+      record.outcome = outcome
+      record.usage = { ...usage, outputTokens: Math.round(tokens * progress) }
+      this.tally.end(outcome, record.usage)
+    }
+
+    this.tally.begin()
+    this.timeline.add(firstTokenMs, (nowMs) => {
+      if (record.outcome !== "inFlight") return
+      if (cost.otpm !== undefined) {
+        if (durationMs > 0) stopDebit = this.quota.generate(nowMs, tokens / durationMs)
+        else this.quota.charge(nowMs, { otpm: tokens, tpm: cost.tpm === undefined ? 0 : tokens })
+      }
+      this.timeline.add(stopMs, (nowMs) =>
+        ending === "silence" ? stopGenerating(nowMs) : end(nowMs, share === 1 ? "served" : "failed")
+      )
+    })
+    return (nowMs: number) => {
+      this.timeline.advance(nowMs)
+      end(nowMs, ending === "silence" && nowMs >= stopMs ? "failed" : "abandoned")
+    }
+  }
+}

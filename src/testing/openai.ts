@@ -1,0 +1,265 @@
+/** OpenAI's Chat Completions API. */
+import * as Either from "effect/Either"
+import * as Schema from "effect/Schema"
+import { callable, decoder, maybe } from "./dialect.js"
+import type { Call, Dialect, Problem, Reply, Segment } from "./dialect.js"
+import type { Reading } from "./quota.js"
+import * as Tokens from "./tokens.js"
+
+const Part = Schema.Struct({
+  type: Schema.String,
+  text: maybe(Schema.String),
+  image_url: maybe(Schema.Struct({ url: Schema.String, detail: maybe(Schema.String) })),
+  file: maybe(Schema.Struct({ file_data: maybe(Schema.String) }))
+})
+type Part = typeof Part.Type
+
+const Message = Schema.Struct({
+  role: Schema.Literal("system", "developer", "user", "assistant", "tool"),
+  content: maybe(Schema.Union(Schema.String, Schema.Array(Part))),
+  tool_calls: maybe(Schema.Array(Schema.Unknown))
+})
+
+const MaxTokens = maybe(Schema.Int.pipe(Schema.positive()))
+
+const decode = decoder(
+  Schema.Struct({
+    model: Schema.NonEmptyString,
+    messages: Schema.NonEmptyArray(Message),
+    max_tokens: MaxTokens,
+    max_completion_tokens: MaxTokens,
+    temperature: maybe(Schema.Number.pipe(Schema.between(0, 2))),
+    stream: maybe(Schema.Boolean),
+    stream_options: maybe(Schema.Struct({ include_usage: maybe(Schema.Boolean) })),
+    tools: maybe(
+      Schema.Array(
+        Schema.Struct({
+          type: Schema.Literal("function"),
+          function: Schema.Struct({
+            name: Schema.NonEmptyString,
+            description: maybe(Schema.String),
+            parameters: maybe(Schema.Object)
+          })
+        })
+      )
+    ),
+    tool_choice: maybe(
+      Schema.Union(
+        Schema.Literal("auto", "required", "none"),
+        Schema.Struct({ function: Schema.Struct({ name: Schema.String }) })
+      )
+    ),
+    response_format: maybe(
+      Schema.Union(
+        Schema.Struct({ type: Schema.Literal("text", "json_object") }),
+        Schema.Struct({
+          type: Schema.Literal("json_schema"),
+          json_schema: Schema.Struct({ name: Schema.String, schema: maybe(Schema.Object) })
+        })
+      )
+    )
+  })
+)
+
+const ttlMs = 300_000
+const tokensPerMessage = 4
+const cacheStepTokens = 128
+const charactersPerToken = 4
+const anyObject = { type: "object", properties: { answer: { type: "string" } } }
+
+/** Any prefix can be cached, so a text is cut into short stretches that each end in a cache mark. */
+const textSegments = (text: string): ReadonlyArray<Segment> => {
+  const size = cacheStepTokens * charactersPerToken
+  return Array.from({ length: Math.ceil(text.length / size) }, (_, index) => {
+    const stretch = text.slice(index * size, (index + 1) * size)
+    return { text: stretch, tokens: Tokens.inText(stretch), characters: stretch.length, ttlMs }
+  })
+}
+
+const parts = ({ content }: typeof Message.Type): ReadonlyArray<Part> =>
+  typeof content === "string" ? [{ type: "text", text: content }] : (content ?? [])
+
+const partSegments = ({ file, image_url: image, text }: Part): ReadonlyArray<Segment> => {
+  if (file) return [{ text: file.file_data ?? "", tokens: Tokens.inDocument(file.file_data ?? ""), ttlMs }]
+  if (!image) return textSegments(text ?? "")
+  const base64 = image.url.startsWith("data:") ? image.url.slice(image.url.indexOf(",") + 1) : ""
+  return [{ text: image.url, tokens: Tokens.inOpenAiImage(base64, image.detail ?? undefined), ttlMs }]
+}
+
+const parse = (body: unknown): Either.Either<Call, Problem> =>
+  Either.flatMap(decode(body), (request) => {
+    const { messages, response_format: format } = request
+    const choice = request.tool_choice ?? "auto"
+    const chosen = callable(
+      (request.tools ?? []).map((tool) => ({ name: tool.function.name, schema: tool.function.parameters })),
+      {
+        mode: typeof choice === "string" ? choice : "required",
+        name: typeof choice === "string" ? undefined : choice.function.name,
+        answered: messages.at(-1)?.role === "tool"
+      }
+    )
+    const said = messages.flatMap((message) => (message.role === "user" ? parts(message) : []))
+    const schema = format?.type === "json_schema" ? format.json_schema.schema : undefined
+    return Either.map(chosen, (tools) => ({
+      model: request.model,
+      stream: request.stream ?? false,
+      streamUsage: request.stream_options?.include_usage ?? false,
+      maxTokens: request.max_completion_tokens ?? request.max_tokens ?? undefined,
+      segments: [
+        ...textSegments(request.tools ? JSON.stringify(request.tools) : ""),
+        ...messages.flatMap((message) => [
+          { text: message.role, tokens: tokensPerMessage },
+          ...parts(message).flatMap(partSegments),
+          ...textSegments(message.tool_calls ? JSON.stringify(message.tool_calls) : "")
+        ])
+      ],
+      prompt: said.findLast((part) => part.type === "text")?.text ?? "",
+      tools,
+      format: !format || format.type === "text" ? undefined : (schema ?? anyObject)
+    }))
+  })
+
+/** The limiter runs before the tokenizer, so it goes by characters where there are any. */
+const estimate = (call: Call) =>
+  Math.ceil(
+    call.segments.reduce(
+      (sum, { characters, tokens }) => sum + (characters === undefined ? tokens : characters / charactersPerToken),
+      0
+    )
+  )
+
+/** As Go prints a duration: `0s`, `12ms`, `7.66s`, `6m0s`. */
+const goDuration = (ms: number): string => {
+  if (ms > 0 && ms < 1000) return `${ms}ms`
+  const hours = ms >= 3_600_000 ? `${Math.floor(ms / 3_600_000)}h` : ""
+  const minutes = ms >= 60_000 ? `${Math.floor(ms / 60_000) % 60}m` : ""
+  return `${hours}${minutes}${(ms % 60_000) / 1000}s`
+}
+
+const codes: Readonly<Record<number, string>> = {
+  401: "invalid_api_key",
+  404: "model_not_found",
+  429: "rate_limit_exceeded"
+}
+
+const error = ({ code, message, status, type }: Problem) =>
+  JSON.stringify({
+    error: {
+      message,
+      type: type ?? (status >= 500 ? "server_error" : status === 429 ? "rate_limit_error" : "invalid_request_error"),
+      param: null,
+      code: code ?? codes[status] ?? null
+    }
+  })
+
+const wireUsage = ({ usage }: Reply) => {
+  const prompt = usage.inputTokens + usage.cacheReadTokens
+  return {
+    prompt_tokens: prompt,
+    completion_tokens: usage.outputTokens,
+    total_tokens: prompt + usage.outputTokens,
+    prompt_tokens_details: { cached_tokens: usage.cacheReadTokens }
+  }
+}
+
+const finishReason = ({ output }: Reply) =>
+  output.truncated ? "length" : output.tool === undefined ? "stop" : "tool_calls"
+
+const toolCall = ({ id, output }: Reply, input: string) => ({
+  id: `call_${id}`,
+  type: "function",
+  function: { name: output.tool, arguments: input }
+})
+
+const completion = (reply: Reply, object: string, rest: object) =>
+  JSON.stringify({
+    id: `chatcmpl-${reply.id}`,
+    object,
+    created: Math.floor(reply.atMs / 1000),
+    model: reply.call.model,
+    ...rest
+  })
+
+export const openai: Dialect = {
+  name: "openai",
+  idHeader: "x-request-id",
+  chargesFailures: true,
+  overloaded: {
+    status: 503,
+    type: "service_unavailable_error",
+    code: "server_is_overloaded",
+    message: "The server is overloaded. Please try again later."
+  },
+  quotaSpent: {
+    status: 429,
+    type: "insufficient_quota",
+    code: "credit_balance_exhausted",
+    message: "You have no credits left. Check your plan and billing details."
+  },
+  parse,
+  contextTooLong: (tokens, window) => ({
+    status: 400,
+    code: "context_length_exceeded",
+    message: `This model's maximum context length is ${window} tokens. However, your messages resulted in ${tokens} tokens.`
+  }),
+  usage: ({ read, total }) => {
+    const cacheReadTokens = read - (read % cacheStepTokens)
+    return { inputTokens: total - cacheReadTokens, cacheReadTokens, cacheWriteTokens: 0 }
+  },
+  cost: (call) => ({ rpm: 1, tpm: Math.max(estimate(call), call.maxTokens ?? 0) }),
+  tooLarge: ({ tpm: requested = 0 }, { tpm }, figures) => {
+    if (tpm === undefined || requested <= tpm.limit) return undefined
+    const detail = figures ? `: Limit ${tpm.limit}, Requested ${requested}` : ""
+    return { status: 429, type: "tokens", message: `Request too large on tokens per min (TPM)${detail}.` }
+  },
+  throttled: ({ reason, waitMs }, cost, readings) => {
+    const status = 429
+    if (reason === "concurrency") return { status, message: "Too many concurrent requests." }
+    if (reason === "ramp") return { status, code: "slow_down", message: "Your usage is rising too quickly. Slow down." }
+    const [dimension, type] = reason === "tpm" ? (["tpm", "tokens"] as const) : (["rpm", "requests"] as const)
+    const reading = readings[dimension]
+    if (reading === undefined) return { status, type: "rate_limit_error", message: "Rate limit reached." }
+    const message =
+      `Rate limit reached on ${type} per min (${dimension.toUpperCase()}): Limit ${reading.limit}, ` +
+      `Used ${reading.limit - reading.remaining}, Requested ${cost[dimension]}.` +
+      (waitMs > 0 ? ` Please try again in ${goDuration(waitMs)}.` : "")
+    return { status, type, message }
+  },
+  limitHeaders: (readings) => {
+    const family = (name: string, reading: Reading | undefined) =>
+      reading && {
+        [`x-ratelimit-limit-${name}`]: String(reading.limit),
+        [`x-ratelimit-remaining-${name}`]: String(reading.remaining),
+        [`x-ratelimit-reset-${name}`]: goDuration(reading.fullInMs)
+      }
+    return { ...family("requests", readings.rpm), ...family("tokens", readings.tpm) }
+  },
+  error,
+  errorEvent: (problem) => `data: ${error(problem)}\n\n`,
+  whole: (reply) => {
+    const { text, tool } = reply.output
+    const said = tool === undefined ? { content: text } : { content: null, tool_calls: [toolCall(reply, text)] }
+    const message = { role: "assistant", ...said, refusal: null }
+    return completion(reply, "chat.completion", {
+      choices: [{ index: 0, message, logprobs: null, finish_reason: finishReason(reply) }],
+      usage: wireUsage(reply)
+    })
+  },
+  events: (reply) => {
+    const { streamUsage } = reply.call
+    const isText = reply.output.tool === undefined
+    const event = (rest: object) => `data: ${completion(reply, "chat.completion.chunk", rest)}\n\n`
+    const chunk = (delta: object, finish_reason: string | null = null) =>
+      event({ choices: [{ index: 0, delta, finish_reason }], usage: streamUsage ? null : undefined })
+    return {
+      start: chunk({ role: "assistant", content: isText ? "" : null }),
+      open: isText ? "" : chunk({ tool_calls: [{ index: 0, ...toolCall(reply, "") }] }),
+      delta: (text) =>
+        chunk(isText ? { content: text } : { tool_calls: [{ index: 0, function: { arguments: text } }] }),
+      end:
+        chunk({}, finishReason(reply)) +
+        (streamUsage ? event({ choices: [], usage: wireUsage(reply) }) : "") +
+        "data: [DONE]\n\n"
+    }
+  }
+}

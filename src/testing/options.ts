@@ -1,0 +1,246 @@
+/** The simulator's options. The schemas only validate, so a decoded value can be passed on as it is. */
+import * as ConfigError from "effect/ConfigError"
+import * as Duration from "effect/Duration"
+import * as Either from "effect/Either"
+import * as Option from "effect/Option"
+import * as ParseResult from "effect/ParseResult"
+import * as Predicate from "effect/Predicate"
+import * as Schema from "effect/Schema"
+
+const { optional } = Schema
+
+const expecting = (description: string) => ({
+  message: (issue: ParseResult.ParseIssue) => ({
+    message: `expected ${description}, got ${show(issue.actual)}`,
+    override: true
+  })
+})
+
+const show = (value: unknown) =>
+  Predicate.isString(value) ? JSON.stringify(value) : Predicate.isObject(value) ? "an object" : String(value)
+
+const whole = (min: number, max?: number) =>
+  Schema.Int.pipe(Schema.between(min, max ?? Number.MAX_SAFE_INTEGER)).annotations(
+    expecting(max === undefined ? `a whole number of at least ${min}` : `a whole number from ${min} to ${max}`)
+  )
+
+const span = (minMs: number) =>
+  Schema.declare(
+    (input): input is Duration.DurationInput =>
+      !(Predicate.isNumber(input) && !(input >= 0)) &&
+      !(Predicate.isString(input) && input.startsWith("-")) &&
+      Option.exists(Duration.decodeUnknown(input), (d) => Duration.isFinite(d) && Duration.toMillis(d) >= minMs),
+    expecting(`a ${minMs > 0 ? "positive " : ""}duration such as "2 seconds", or a number of milliseconds`)
+  )
+
+const Span = span(0)
+const Period = span(1)
+const Fraction = Schema.Number.pipe(Schema.between(0, 1)).annotations(expecting("a number from 0 to 1"))
+const Limit = Schema.NullOr(whole(1)).annotations(expecting("a whole number of at least 1, or null for no limit"))
+const Length = whole(1, 1_000_000)
+
+/** Rate limits per minute, and the cap on calls in flight. `null` lifts a limit. */
+export const Limits = Schema.Struct({
+  /** Requests. Default 4,000. */
+  rpm: optional(Limit),
+  /** Input tokens, on Anthropic's route. Default 2,000,000. */
+  itpm: optional(Limit),
+  /** Output tokens, on Anthropic's route. Default 400,000. */
+  otpm: optional(Limit),
+  /** Combined tokens. Default 2,000,000 on OpenAI's route, and none on Anthropic's. */
+  tpm: optional(Limit),
+  /** Calls in flight; one more gets a 429. Default none. */
+  concurrency: optional(Limit)
+})
+export type Limits = typeof Limits.Type
+
+const target = {
+  /** Only calls to this model. Default every model. */
+  model: optional(Schema.String)
+}
+
+const fault = <const Type extends readonly [string, ...Array<string>], Fields extends Schema.Struct.Fields>(
+  types: Type,
+  fields: Fields
+) => Schema.Struct({ type: Schema.Literal(...types), ...target, ...fields })
+
+const HeaderName = Schema.String.pipe(Schema.pattern(/^[\w!#$%&'*+.^`|~-]+$/))
+const HeaderValue = Schema.String.pipe(Schema.pattern(/^[\t -~]*$/)).annotations(expecting("printable ASCII"))
+
+/** What goes wrong with one call. `none` lets a call through, to place the faults after it. */
+export const Fault = Schema.Union(
+  fault(["none", "overloaded", "quota", "hang", "reset", "malformed"], {}),
+  fault(["rateLimited"], { retryAfter: optional(Span) }),
+  fault(["cut", "stop", "stall", "errorEvent"], {
+    /** Default `"afterContent"`. */
+    when: optional(Schema.Literal("beforeContent", "afterContent"))
+  }),
+  fault(["status"], {
+    status: whole(200, 599),
+    headers: optional(Schema.Record({ key: HeaderName, value: HeaderValue })),
+    /** A string is sent as it is and anything else as JSON. Default the dialect's error for that status. */
+    body: optional(Schema.Unknown)
+  })
+)
+export type Fault = typeof Fault.Type
+
+/** Which calls an outage hits, and how. */
+export const Downtime = Schema.Struct({
+  ...target,
+  /** The reply's status, or `"drop"` to reset the connection. Default the dialect's "overloaded". */
+  status: optional(
+    Schema.Union(whole(400, 599), Schema.Literal("drop")).annotations(expecting('a status from 400 to 599, or "drop"'))
+  )
+})
+export type Downtime = typeof Downtime.Type
+
+/** An outage. Starts are inclusive and ends exclusive; calls count from 0, among those to `model` if it is given. */
+export const Outage = Schema.Struct({
+  ...Downtime.fields,
+  from: optional(Span),
+  until: optional(Span),
+  fromCall: optional(whole(0)),
+  untilCall: optional(whole(0))
+}).pipe(
+  Schema.filter(({ from = 0, until, fromCall = 0, untilCall }) => [
+    until === undefined || Duration.greaterThan(until, from) || { path: ["until"], message: "must be after from" },
+    untilCall === undefined || untilCall > fromCall || { path: ["untilCall"], message: "must be above fromCall" }
+  ])
+)
+export type Outage = typeof Outage.Type
+
+/** How one model behaves. */
+export const ModelOptions = Schema.Struct({
+  ...Limits.fields,
+  /** No rate limit applies unless it is given. Default false. */
+  unlimited: optional(Schema.Boolean),
+  /** How full the buckets start. Default 1. */
+  fill: optional(Fraction),
+  /** Limits that take effect at a time since the start. */
+  changes: optional(Schema.Array(Schema.Struct({ at: Span, ...Limits.fields }))),
+  /** Whether cache reads count as input on Anthropic's route. Default false. */
+  countCacheReads: optional(Schema.Boolean),
+  /** False hides the limit headers and the figures in a 429's message. Default true. */
+  limitHeaders: optional(Schema.Boolean),
+  /** False leaves `retry-after` off 429s. Default true. */
+  retryAfter: optional(Schema.Boolean),
+  /** Also enforces `rpm` in fixed slices of this length, which the headers do not show. */
+  slice: optional(Period),
+  /** Hidden limits below the stated ones. */
+  ramp: optional(
+    Schema.Struct({
+      rpm: optional(whole(1)),
+      itpm: optional(whole(1)),
+      otpm: optional(whole(1)),
+      tpm: optional(whole(1)),
+      /** The share of its starting value that each limit gains every minute after the first call. Default 0. */
+      step: optional(Schema.Finite.pipe(Schema.nonNegative())),
+      /** How much of the allowance can be spent at once. Default 10 seconds' worth. */
+      burst: optional(Period)
+    })
+  ),
+  /** Another program on the same key, which takes `share` of every rate limit in lumps. */
+  otherProgram: optional(
+    Schema.Struct({
+      share: Fraction,
+      /** Default 1 second. */
+      every: optional(Period),
+      /** True takes only what a bucket holds; false takes the whole share, into debt if need be. Default false. */
+      yields: optional(Schema.Boolean)
+    })
+  ),
+  /** The body of the 429 past `concurrency`: the dialect's own, or Text Generation Inference's. Default `"plain"`. */
+  concurrencyError: optional(Schema.Literal("plain", "tgi")),
+  /** Default 200 ms. */
+  firstToken: optional(Span),
+  /** Default 5 ms. */
+  perToken: optional(Span),
+  /** Scales each call's latency by a seeded factor within 1 ± `jitter`. Default 0. */
+  jitter: optional(Fraction),
+  /** The default answer's length. Default 20 to 60. */
+  outputTokens: optional(
+    Schema.Union(
+      Length,
+      Schema.Struct({ min: Length, max: Length }).pipe(Schema.filter(({ min, max }) => min <= max))
+    ).annotations(expecting("a whole number from 1 to 1000000, or { min, max } of such with min <= max"))
+  ),
+  /** The most writes that a streamed reply takes, each costing one timer. Default 4. */
+  chunks: optional(whole(2, 10_000)),
+  /** In tokens. Default 200,000. */
+  contextWindow: optional(whole(1)),
+  /** The shortest prefix that is cached. Default 1,024. */
+  cacheMinTokens: optional(whole(1))
+})
+export type ModelOptions = typeof ModelOptions.Type
+
+/** What an `answer` function is asked. */
+export interface Question {
+  readonly dialect: "anthropic" | "openai"
+  readonly model: string
+  /** The last user text. */
+  readonly prompt: string
+  /** The request's JSON. */
+  readonly body: unknown
+}
+
+/** An answer of your own. Its length is its token count unless `outputTokens` says otherwise. */
+export type Answer =
+  | string
+  | { readonly text: string; readonly outputTokens?: number }
+  | { readonly tool: string; readonly input: unknown; readonly outputTokens?: number }
+
+/** Answers a question, or returns `undefined` to leave it to the default. */
+export type Answerer = (question: Question) => Answer | undefined
+
+/** Every option of `Simulator.layer`. Model options given here apply to each model separately. */
+export const Options = Schema.Struct({
+  ...ModelOptions.fields,
+  /** Overrides by model name. */
+  models: optional(Schema.Record({ key: Schema.String, value: ModelOptions })),
+  /** Decides answers, lengths, jitter and random faults. Default 0. */
+  seed: optional(Schema.Int),
+  /** The only key accepted. Default any key. */
+  apiKey: optional(Schema.NonEmptyString),
+  /** False accepts calls with no key, as a local server does. Default true. */
+  requireKey: optional(Schema.Boolean),
+  /** The round trip, half of it each way, for refusals too. Default 0. */
+  network: optional(Span),
+  outages: optional(Schema.Array(Outage)),
+  /** Faults for the first calls, one each, in order. */
+  faults: optional(Schema.Array(Fault)),
+  /** Faults that hit a seeded share of calls. */
+  faultRates: optional(Schema.Array(Schema.Struct({ rate: Fraction, fault: Fault }))),
+  /** How many of the latest calls `calls` keeps; 0 turns the log off. Default 1,000. */
+  log: optional(whole(0)),
+  /** A larger request body gets a 413. Default 32 MiB. */
+  maxBodyBytes: optional(whole(1, 256 * 2 ** 20)),
+  answer: optional(Schema.declare((input): input is Answerer => Predicate.isFunction(input), expecting("a function")))
+})
+export type Options = typeof Options.Type
+
+/** Every option of `Simulator.serve`. */
+export const ServeOptions = Schema.Struct({
+  ...Options.fields,
+  /** Default 0, which takes a free port. */
+  port: optional(whole(0, 65_535))
+})
+export type ServeOptions = typeof ServeOptions.Type
+
+/** Checks options, naming the first that is wrong or unknown. */
+export const validate = <A, I>(
+  schema: Schema.Schema<A, I>,
+  input: unknown
+): Either.Either<A, ConfigError.ConfigError> =>
+  Either.mapLeft(Schema.decodeUnknownEither(schema, { onExcessProperty: "error" })(input), (error) => {
+    const [issue] = ParseResult.ArrayFormatter.formatErrorSync(error)
+    return ConfigError.InvalidData(
+      ["Simulator", ...(issue?.path ?? []).map(String)],
+      issue?._tag === "Unexpected" ? "unknown option" : (issue?.message ?? error.message)
+    )
+  })
+
+/** The options that are set, so that spreading them never hides another value behind `undefined`. */
+export const given = <A extends object>(options: A): { [K in keyof A]?: Exclude<A[K], undefined> } =>
+  Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined)) as {
+    [K in keyof A]?: Exclude<A[K], undefined>
+  }
