@@ -89,6 +89,7 @@ export class Quota {
   private concurrency = Infinity
   private nowMs: number
   private firstCallMs: number | undefined
+  private steps = 0
   private nextLumpMs: number
   private readonly lumpMs: number
   private readonly sliceMs: number | undefined
@@ -132,7 +133,7 @@ export class Quota {
   /** Says what stands in a call's way, without charging it. */
   check(nowMs: number, cost: Cost, inFlight: number): Throttle | undefined {
     this.advance(nowMs)
-    this.climb()
+    this.firstCallMs ??= this.nowMs
     const stated = longestWait(this.stated, cost)
     if (stated !== undefined) return stated
     if (this.sliceIsSpent()) return { reason: "slice", waitMs: this.slice.endMs - this.nowMs }
@@ -210,6 +211,7 @@ export class Quota {
   }
 
   private flow(nowMs: number): void {
+    this.climb(nowMs)
     const elapsedMs = nowMs - this.nowMs
     if (elapsedMs <= 0) return
     this.nowMs = nowMs
@@ -221,11 +223,15 @@ export class Quota {
     for (const [dimension, bucket] of this.hidden) bucket.flow(elapsedMs, drained[dimension])
   }
 
-  private climb(): void {
-    this.firstCallMs ??= this.nowMs
+  /** Moves to the ramp's latest step, if one has been reached. */
+  private climb(nowMs: number): void {
     const { ramp } = this.options
-    const growth = 1 + (ramp?.step ?? 0) * Math.floor((this.nowMs - this.firstCallMs) / minuteMs)
-    for (const [dimension, bucket] of this.hidden) bucket.perMinute = (ramp?.[dimension] ?? 0) * growth
+    if (ramp?.step === undefined || this.firstCallMs === undefined) return
+    const steps = Math.floor((nowMs - this.firstCallMs) / minuteMs)
+    if (steps <= this.steps) return
+    this.steps = steps
+    this.flow(this.firstCallMs + steps * minuteMs)
+    for (const [dimension, bucket] of this.hidden) bucket.perMinute = (ramp[dimension] ?? 0) * (1 + ramp.step * steps)
   }
 
   private sliceIsSpent(): boolean {
