@@ -7,6 +7,7 @@ import type { HttpClientRequest } from "@effect/platform/HttpClientRequest"
 import * as HttpClientResponse from "@effect/platform/HttpClientResponse"
 import * as HttpIncomingMessage from "@effect/platform/HttpIncomingMessage"
 import * as UrlParams from "@effect/platform/UrlParams"
+import * as Channel from "effect/Channel"
 import * as Chunk from "effect/Chunk"
 import type * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
@@ -48,14 +49,18 @@ class Response extends Inspectable.Class implements HttpClientResponse.HttpClien
     this.connection.leave()
   }
 
+  /** Needs no finalizer, which would double its cost: the client aborts the signal when the stream or its scope ends. */
   get stream(): Stream.Stream<Uint8Array, ResponseError> {
     const { exchange, receive } = this.connection
-    return Stream.unfoldChunkEffect(0, (index) => {
+    const from = (index: number): Channel.Channel<Chunk.Chunk<Uint8Array>, unknown, ResponseError, unknown, void> => {
       const write = exchange.writes[index]
-      if (write === undefined) return Effect.as(this.ending, Option.none())
+      if (write === undefined) return Channel.fromEffect(this.orLeave(this.ending))
       const bytes = write.text === "" ? Chunk.empty() : Chunk.of(encoder.encode(write.text))
-      return Effect.as(receive(write), Option.some([bytes, index + 1] as const))
-    }).pipe(Stream.ensuring(Effect.sync(() => this.handleEvent())))
+      return Channel.flatMap(Channel.fromEffect(this.orLeave(receive(write))), () =>
+        Channel.flatMap(Channel.write(bytes), () => from(index + 1))
+      )
+    }
+    return Stream.fromChannel(from(0))
   }
 
   get text(): Effect.Effect<string, ResponseError> {
@@ -94,6 +99,10 @@ class Response extends Inspectable.Class implements HttpClientResponse.HttpClien
     const { ending } = this.connection.exchange
     if (ending === "silence") return Effect.never
     return ending === "end" ? Effect.void : Effect.failSync(() => this.unreadable(reset()))
+  }
+
+  private orLeave<E>(wait: Effect.Effect<void, E>): Effect.Effect<void, E> {
+    return Effect.onInterrupt(wait, () => Effect.sync(() => this.handleEvent()))
   }
 
   private unreadable(cause: unknown): ResponseError {

@@ -185,3 +185,10 @@ it.effect("disconnects when the scope of an unread response closes", () =>
     expect(yield* Simulator.stats).toMatchObject({ abandoned: 1, inFlight: 0 })
   }).pipe(using({ perToken: 10, requireKey: false }))
 )
+
+it.effect("disconnects when a stream is dropped part way", () =>
+  Effect.gen(function* () {
+    yield* Stream.runHead((yield* claude({ stream: true })).stream)
+    expect(yield* Simulator.stats).toMatchObject({ abandoned: 1, inFlight: 0 })
+  }).pipe(using({ perToken: 10 }))
+)
