@@ -1,0 +1,62 @@
+/** Anthropic's Messages API, and servers that offer its route. */
+import type * as HttpClient from "@effect/platform/HttpClient"
+import type * as ConfigError from "effect/ConfigError"
+import * as Effect from "effect/Effect"
+import type * as Layer from "effect/Layer"
+import * as Redacted from "effect/Redacted"
+import * as Schema from "effect/Schema"
+import type { Llm } from "../llm/Llm.js"
+import { Count, decode, or } from "../llm/options.js"
+import * as Provider from "../llm/Provider.js"
+import { dialect } from "./messages/decode.js"
+import { encode } from "./messages/encode.js"
+import { modelGroup } from "./messages/groups.js"
+import * as Settings from "./settings.js"
+
+export interface Options extends Settings.CommonOptions {
+  /** The `anthropic-version` header. `2023-06-01` by default, because `2026-10-21` refuses `temperature`. */
+  readonly apiVersion?: string | undefined
+  /** The `maxTokens` of a request that gives none, as the API requires one. 4,096 by default. */
+  readonly defaultMaxTokens?: number | undefined
+}
+
+const OptionsSchema = Schema.Struct({
+  ...Settings.fields,
+  apiVersion: or(
+    Schema.String.pipe(Schema.pattern(/^[\w.-]+$/, { description: "a version such as 2023-06-01" })),
+    "2023-06-01"
+  ),
+  defaultMaxTokens: or(Count, 4096)
+})
+
+const sources: Settings.Sources = {
+  owner: "Anthropic.layer",
+  keyVariable: "ANTHROPIC_API_KEY",
+  urlVariable: "ANTHROPIC_BASE_URL",
+  defaultUrl: "https://api.anthropic.com"
+}
+
+/**
+ * One model as a route. It makes one attempt a call, with no retry, and interruption closes the connection.
+ * The base URL does not end in `/v1`. A wrong option or a missing key fails when the Layer is built.
+ */
+export const layer = (options: Options): Layer.Layer<Llm, ConfigError.ConfigError, HttpClient.HttpClient> =>
+  Provider.layer(
+    Effect.gen(function* () {
+      const checked = yield* decode(sources.owner, OptionsSchema, options)
+      const endpoint = yield* Settings.endpointOf(sources, checked)
+      const key = endpoint.key ?? (yield* Settings.missingKey(sources))
+      // The adapter's own default must not make a route with a small `maxOutputTokens` skip every call.
+      const defaultMaxTokens = Math.min(checked.defaultMaxTokens, checked.maxOutputTokens ?? Infinity)
+      const settings = { ...checked, defaultMaxTokens }
+      return yield* Settings.define(settings, endpoint, {
+        provider: "anthropic",
+        path: "/v1/messages",
+        headers: { "x-api-key": Redacted.value(key), "anthropic-version": settings.apiVersion },
+        group: modelGroup(settings.model),
+        accounting: { cacheReads: settings.model.startsWith("claude-3-5-haiku"), combined: "usage" },
+        dialect,
+        encode: (request) => encode(request, settings)
+      })
+    })
+  )

@@ -1,0 +1,172 @@
+/** The options that both adapters take, and their way from options and `Config` to a route's definition. */
+import * as HttpClient from "@effect/platform/HttpClient"
+import * as Config from "effect/Config"
+import * as ConfigError from "effect/ConfigError"
+import * as Effect from "effect/Effect"
+import * as Option from "effect/Option"
+import * as Redacted from "effect/Redacted"
+import * as Schema from "effect/Schema"
+import type { Timeouts } from "../llm/Invocation.js"
+import { Count, or } from "../llm/options.js"
+import type { Definition } from "../llm/Provider.js"
+import type { Accounting, Capacity } from "../llm/Route.js"
+import { makeSend, type Wire } from "./transport.js"
+
+export interface CommonOptions extends Capacity {
+  readonly model: string
+  /** By default `ANTHROPIC_API_KEY` or `OPENAI_API_KEY`, through `Config`. */
+  readonly apiKey?: Redacted.Redacted | string | undefined
+  /** By default `ANTHROPIC_BASE_URL` or `OPENAI_BASE_URL`, then the provider's own. A query is kept. */
+  readonly baseUrl?: string | undefined
+  /** The route's name in replies and errors; `provider:model` by default. */
+  readonly name?: string | undefined
+  /** Sent with every call. They replace the adapter's headers of the same name. */
+  readonly headers?: Readonly<Record<string, Redacted.Redacted | string>> | undefined
+  /** A longer body or stream fails with `BrokenResponse`. 64 MiB by default. */
+  readonly maxReplyBytes?: number | undefined
+  /** Whether to ask for a stream on the wire, for `generate` too. True by default. */
+  readonly streaming?: boolean | undefined
+  /** Whether tokens read from the prompt cache count against the limits. By default, as the server is known to. */
+  readonly countCacheReads?: boolean | undefined
+  /** What a combined token limit is charged. By default, what the server is known to charge. */
+  readonly combinedCharge?: Accounting["combined"] | undefined
+}
+
+const Secret = Schema.declare(
+  (input): input is Redacted.Redacted | string =>
+    typeof (Redacted.isRedacted(input) ? Redacted.value(input) : input) === "string",
+  { description: "a string or a Redacted string" }
+)
+
+export const fields = {
+  model: Schema.NonEmptyTrimmedString.annotations({ description: "a model's name" }),
+  apiKey: Schema.optional(Secret),
+  baseUrl: Schema.optional(Schema.String),
+  name: Schema.optional(Schema.NonEmptyString),
+  headers: or(Schema.Record({ key: Schema.String, value: Secret }), {}),
+  maxReplyBytes: or(Count, 64 * 1024 * 1024),
+  streaming: or(Schema.Boolean, true),
+  countCacheReads: Schema.optional(Schema.Boolean),
+  combinedCharge: Schema.optional(Schema.Literal("usage", "larger", "sum")),
+  contextWindow: Schema.optional(Count),
+  maxOutputTokens: Schema.optional(Count),
+  aboveMaxOutput: Schema.optional(Schema.Literal("lower", "skip")),
+  defaultMaxTokens: Schema.optional(Count)
+}
+
+type Settings = Schema.Struct.Type<typeof fields>
+
+/** Where an adapter looks for what its options leave out. */
+export interface Sources {
+  /** The adapter's name in a `ConfigError`. */
+  readonly owner: string
+  readonly keyVariable: string
+  readonly urlVariable: string
+  readonly defaultUrl: string
+}
+
+export interface Endpoint {
+  readonly baseUrl: URL
+  readonly key: Redacted.Redacted | undefined
+  /** The user's own headers, by lower-case name. */
+  readonly headers: Redacted.Redacted<Readonly<Record<string, string>>>
+}
+
+const reveal = (secret: Redacted.Redacted | string): string =>
+  (typeof secret === "string" ? secret : Redacted.value(secret)).trim()
+
+/** A variable that is set but blank counts as not set. */
+const variable = (name: string): Effect.Effect<string | undefined, ConfigError.ConfigError> =>
+  Effect.map(Config.option(Config.string(name)), (value) => Option.getOrUndefined(value)?.trim() || undefined)
+
+const isHeaderName = (text: string): boolean => /^[\w!#$%&'*+.^`|~-]+$/.test(text)
+const isHeaderValue = (text: string): boolean => /^[\t -~]*$/.test(text)
+const NOT_A_HEADER_VALUE = "expected printable ASCII on one line, as it is sent in a header"
+
+/** Checks the URL, key and headers. An error names the option or variable and never quotes its value. */
+export const endpointOf = Effect.fnUntraced(function* (sources: Sources, settings: Settings) {
+  const invalid = (path: Array<string>, problem: string) => Effect.fail(ConfigError.InvalidData(path, problem))
+  const urlPath = settings.baseUrl === undefined ? [sources.urlVariable] : [sources.owner, "baseUrl"]
+  const keyPath = settings.apiKey === undefined ? [sources.keyVariable] : [sources.owner, "apiKey"]
+
+  const urlText = settings.baseUrl ?? (yield* variable(sources.urlVariable)) ?? sources.defaultUrl
+  const baseUrl = URL.canParse(urlText) ? new URL(urlText) : undefined
+  if (baseUrl === undefined || !/^https?:$/.test(baseUrl.protocol) || baseUrl.username || baseUrl.password) {
+    return yield* invalid(urlPath, "expected an http or https URL with no user name or password")
+  }
+
+  const key = settings.apiKey === undefined ? yield* variable(sources.keyVariable) : reveal(settings.apiKey)
+  if (key !== undefined && !isHeaderValue(key)) return yield* invalid(keyPath, NOT_A_HEADER_VALUE)
+
+  const headers = Object.entries(settings.headers).map(([name, value]) => [name.toLowerCase(), reveal(value)] as const)
+  for (const [name, value] of headers) {
+    if (!isHeaderName(name)) return yield* invalid([sources.owner, "headers"], "expected valid header names")
+    if (!isHeaderValue(value)) return yield* invalid([sources.owner, "headers", name], NOT_A_HEADER_VALUE)
+  }
+  const endpoint: Endpoint = {
+    baseUrl,
+    key: key ? Redacted.make(key) : undefined,
+    headers: Redacted.make(Object.fromEntries(headers))
+  }
+  return endpoint
+})
+
+export const missingKey = ({ keyVariable }: Sources): Effect.Effect<never, ConfigError.ConfigError> =>
+  Effect.fail(ConfigError.MissingData([keyVariable], `set ${keyVariable}, or give the \`apiKey\` option`))
+
+/** FNV-1a. Its 32 bits tell keys apart, and are far too few to recover one from. */
+const fingerprint = (text: string): string => {
+  let hash = 0x811c9dc5
+  for (let at = 0; at < text.length; at++) hash = Math.imul(hash ^ text.charCodeAt(at), 0x01000193)
+  return (hash >>> 0).toString(16).padStart(8, "0")
+}
+
+/** Long enough for a model that thinks unseen; they exist so that no call hangs for ever. */
+const timeouts: Timeouts = { firstContentMs: 600_000, idleMs: 600_000, totalMs: 7_200_000 }
+
+/** What is particular to one adapter. */
+export interface Adapter extends Pick<Wire, "dialect" | "encode" | "dailyRequests"> {
+  readonly provider: string
+  /** Appended to the base URL's path. */
+  readonly path: string
+  /** The adapter's own headers, the key's included. */
+  readonly headers: Readonly<Record<string, string>>
+  /** Equal for models that share a quota. */
+  readonly group: string
+  readonly accounting: Accounting
+}
+
+const CREDENTIAL = /auth|key|token|secret|sig|organization|project/i
+
+export const define = (
+  settings: Settings,
+  endpoint: Endpoint,
+  { provider, path, headers: ownHeaders, group, accounting, ...wire }: Adapter
+): Effect.Effect<Definition, never, HttpClient.HttpClient> =>
+  Effect.map(HttpClient.HttpClient, (client) => {
+    const { model, name = `${provider}:${model}`, maxReplyBytes } = settings
+    const { contextWindow, maxOutputTokens, aboveMaxOutput, defaultMaxTokens } = settings
+    const url = new URL(endpoint.baseUrl)
+    const root = url.pathname.replace(/\/+$/, "")
+    url.pathname = root + path
+    const headers = { ...ownHeaders, ...Redacted.value(endpoint.headers) }
+    const credentials = [...Object.entries(headers), ...url.searchParams]
+      .filter(([name]) => CREDENTIAL.test(name))
+      .map(([, value]) => value.replace(/^Bearer /i, ""))
+      .toSorted()
+    const redacted = Object.values(settings.headers).filter(Redacted.isRedacted).map(reveal)
+    const secrets = Redacted.make([...credentials, ...redacted])
+    return {
+      provider,
+      model,
+      name,
+      quotaKey: `${url.host}${root}#${fingerprint(credentials.join("\n"))}#${group}`,
+      accounting: {
+        cacheReads: settings.countCacheReads ?? accounting.cacheReads,
+        combined: settings.combinedCharge ?? accounting.combined
+      },
+      capacity: { contextWindow, maxOutputTokens, aboveMaxOutput, defaultMaxTokens },
+      timeouts,
+      send: makeSend(client, { ...wire, route: name, url, headers: Redacted.make(headers), secrets, maxReplyBytes })
+    }
+  })

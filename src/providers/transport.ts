@@ -1,0 +1,154 @@
+/** One attempt over HTTP, for either dialect. */
+import * as FetchHttpClient from "@effect/platform/FetchHttpClient"
+import * as HttpClient from "@effect/platform/HttpClient"
+import type { HttpClientError } from "@effect/platform/HttpClientError"
+import * as HttpClientRequest from "@effect/platform/HttpClientRequest"
+import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
+import * as Clock from "effect/Clock"
+import * as Context from "effect/Context"
+import * as Effect from "effect/Effect"
+import * as FiberRef from "effect/FiberRef"
+import { constTrue, identity } from "effect/Function"
+import * as Option from "effect/Option"
+import * as Redacted from "effect/Redacted"
+import type * as Scope from "effect/Scope"
+import * as Stream from "effect/Stream"
+import { BrokenResponse, InvalidRequest, type RouteError, TimedOut, Unavailable } from "../llm/LlmError.js"
+import type { Definition } from "../llm/Provider.js"
+import type { JsonObject, PreparedRequest } from "../llm/Request.js"
+import { classify, isSuccess, requestIdOf } from "./classify.js"
+import { complete, type Dialect, type Report } from "./Dialect.js"
+import * as Json from "./json.js"
+import { readLimits } from "./limits.js"
+import * as Reader from "./reader.js"
+import { promptTexts, scrub } from "./scrub.js"
+
+export interface Wire {
+  readonly route: string
+  readonly url: URL
+  readonly headers: Redacted.Redacted<Readonly<Record<string, string>>>
+  /** What must not appear in an error. */
+  readonly secrets: Redacted.Redacted<ReadonlyArray<string>>
+  readonly maxReplyBytes: number
+  readonly dailyRequests?: boolean | undefined
+  readonly dialect: Dialect
+  readonly encode: (request: PreparedRequest) => JsonObject
+}
+
+/** A connection can be used again only if its body is read to the end, which should follow the last event at once. */
+const LINGER_MS = 100
+
+const refuseRedirects = FiberRef.update(FiberRef.currentContext, (context) => {
+  const init = Option.getOrUndefined(Context.getOption(context, FetchHttpClient.RequestInit))
+  return Context.add(context, FetchHttpClient.RequestInit, { ...init, redirect: "manual" })
+})
+
+/**
+ * The client with no spans, which would record the key's header, and no redirects, which would take it to another
+ * host. The fetch options are amended from within the client, where those given to its own Layer can be seen.
+ */
+const confine = (client: HttpClient.HttpClient): HttpClient.HttpClient.With<HttpClientError, Scope.Scope> => {
+  const confined = client.pipe(
+    HttpClient.tapRequest(() => refuseRedirects),
+    HttpClient.withTracerDisabledWhen(constTrue),
+    // Restores the context afterwards.
+    HttpClient.transformResponse(Effect.mapInputContext(identity<Context.Context<never>>))
+  )
+  return HttpClient.withScope(
+    HttpClient.makeWith<never, never, HttpClientError, never>(Effect.flatMap(confined.execute), Effect.succeed)
+  )
+}
+
+/** The innermost cause, as fetch hides `ECONNREFUSED` and the like behind "fetch failed". */
+const rootCause = (error: HttpClientError): { readonly code: string | undefined; readonly message: string } => {
+  let root = Json.object(error.cause)
+  for (let depth = 0; depth < 5 && Json.isObject(root["cause"]); depth++) root = root["cause"]
+  const code = Json.text(root["code"])
+  return { code, message: Json.text(root["message"]) ?? code ?? error.description ?? "the connection failed" }
+}
+
+const CLIENT_TIMEOUTS: ReadonlyMap<string | undefined, string> = new Map([
+  ["UND_ERR_HEADERS_TIMEOUT", "Node's fetch gave up waiting for the headers; its headersTimeout is 300 s by default"],
+  ["UND_ERR_BODY_TIMEOUT", "Node's fetch gave up waiting for more of the body; its bodyTimeout is 300 s by default"]
+])
+
+/** Feeds the body to `reader` until that settles it, the body ends or it grows past `maxBytes`. */
+const consume = Effect.fnUntraced(function* (response: HttpClientResponse, reader: Reader.Reader, maxBytes: number) {
+  const pull = yield* Stream.toPull(response.stream)
+  const next = Effect.catchAll(
+    Effect.asSome(pull),
+    Option.match({ onNone: () => Effect.succeedNone, onSome: Effect.fail<HttpClientError> })
+  )
+  const decoder = new TextDecoder()
+  let bytes = 0
+  for (let chunks = yield* next; Option.isSome(chunks); chunks = yield* next) {
+    for (const chunk of chunks.value) {
+      bytes += chunk.length
+      const outcome: Reader.Outcome | undefined =
+        bytes > maxBytes
+          ? { _tag: "Broken", reason: "oversized", detail: `it passed ${maxBytes} bytes` }
+          : reader.feed(decoder.decode(chunk, { stream: true }))
+      if (outcome?._tag === "Reply") yield* Effect.ignore(Effect.timeout(pull, LINGER_MS))
+      if (outcome !== undefined) return outcome
+    }
+  }
+  return reader.end()
+})
+
+const readerFor = ({ status, headers }: HttpClientResponse, dialect: Dialect, report: Report): Reader.Reader => {
+  if (!isSuccess(status)) return Reader.failure()
+  return /event-stream/i.test(headers["content-type"] ?? "")
+    ? Reader.events(dialect, report)
+    : Reader.whole(dialect, report)
+}
+
+/** The `send` of a route. Leaving it, by any exit, closes a response that is still open. */
+export const makeSend = (client: HttpClient.HttpClient, wire: Wire): Definition["send"] => {
+  const { route, dialect } = wire
+  const http = confine(client)
+  const post = HttpClientRequest.post(wire.url, { headers: Redacted.value(wire.headers) })
+
+  return Effect.fnUntraced(function* (request: PreparedRequest, report: Report) {
+    const body = yield* Effect.try({
+      try: () => JSON.stringify(wire.encode(request)),
+      catch: () =>
+        new InvalidRequest({ route, detail: "JSON cannot hold it: look for a cycle, a BigInt or very deep nesting" })
+    })
+    const clean = (text: string) => scrub(text, [...Redacted.value(wire.secrets), ...promptTexts(request)])
+    const lost = (error: HttpClientError): RouteError => {
+      const { code, message } = rootCause(error)
+      const timeout = CLIENT_TIMEOUTS.get(code)
+      if (timeout !== undefined) return new TimedOut({ route, code, phase: "upstream", detail: timeout })
+      const fields = { route, code, detail: clean(message) }
+      return error._tag === "ResponseError"
+        ? new BrokenResponse({ ...fields, status: error.response.status, reason: "cut" })
+        : new Unavailable(fields)
+    }
+
+    const response = yield* http.execute(HttpClientRequest.bodyText(post, body, "application/json")).pipe(
+      // A client that filters by status still hands over the response.
+      Effect.catchTag("ResponseError", (error) => Effect.succeed(error.response)),
+      Effect.mapError(lost)
+    )
+    const { status, headers } = response
+    const nowMs = yield* Clock.currentTimeMillis
+    const accepted = isSuccess(status)
+    report({ _tag: "Headers", accepted, readings: readLimits(headers, nowMs, wire.dailyRequests) })
+
+    const reader = readerFor(response, dialect, report)
+    const outcome = yield* Effect.catchAll(consume(response, reader, wire.maxReplyBytes), (error) =>
+      // A failed status speaks for itself, even if its body is lost.
+      accepted ? Effect.fail(lost(error)) : Effect.sync(reader.end)
+    )
+    switch (outcome._tag) {
+      case "Reply":
+        return complete(request, outcome.reply)
+      case "Fault":
+        return yield* classify({ route, status, headers, body: outcome.body, nowMs, scrub: clean })
+      case "Broken": {
+        const { reason, detail } = outcome
+        return yield* new BrokenResponse({ route, status, requestId: requestIdOf(headers), reason, detail })
+      }
+    }
+  }, Effect.scoped)
+}
