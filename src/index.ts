@@ -25,3 +25,16 @@ export { type Delta, type ObjectReply, Reply, StopReason, type StreamEvent, Usag
 export { LlmRequest, Message, type PreparedRequest, Tool } from "./llm/Request.js"
 export type { BreakerState, Constraint, LimiterState, LimitState, RouteStatus } from "./llm/Route.js"
 export type { LlmService } from "./llm/service.js"
+
+export * as Anthropic from "./providers/Anthropic.js"
+export * as OpenAi from "./providers/OpenAi.js"
+
+export * as Backoff from "./policies/Backoff.js"
+export * as CircuitBreaker from "./policies/CircuitBreaker.js"
+export * as Fallback from "./policies/Fallback.js"
+export * as Policy from "./policies/Policy.js"
+export * as RateLimit from "./policies/RateLimit.js"
+export * as Retry from "./policies/Retry.js"
+export * as Timeout from "./policies/Timeout.js"
+
+export * as Store from "./store/Store.js"

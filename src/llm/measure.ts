@@ -121,3 +121,6 @@ export const estimateUsage = (request: PreparedRequest, content: ReadonlyArray<O
     estimated: true
   }
 }
+
+/** Stands in for the output of a reply that was cut off before its usage came. */
+export const tokensInOutput = (characters: number): number => Math.ceil(characters / 3.5)

@@ -1,0 +1,245 @@
+/**
+ * The account of one quota: its buckets, the calls in flight and the pause after a 429. This is the state that a
+ * `Store` keeps, so that processes can share it.
+ *
+ * A call reserves every dimension at once or none, and gets a lease. Reports on the lease replace its estimates
+ * with real usage and anchor the buckets on headers. Running totals keep each step O(1).
+ */
+import {
+  type Amounts,
+  type Dimension,
+  dimensions,
+  MINUTE_MS,
+  type PerDimension,
+  perDimension,
+  type Readings,
+  zero
+} from "./amounts.js"
+import { correctedLevel } from "./anchor.js"
+import * as Bucket from "./bucket.js"
+
+/** Limits for each minute. */
+export type Limits = { readonly [D in Dimension]?: number | undefined }
+
+export interface Rules {
+  /** Ceilings of our own, kept apart from whatever the provider states. */
+  readonly given: Limits
+  /** Stand-ins for the provider's limits until its headers come. */
+  readonly guessed: Limits
+  readonly concurrency: number
+}
+
+export type Buckets = PerDimension<Bucket.Bucket | undefined>
+
+export interface Quota {
+  readonly given: Buckets
+  readonly stated: Buckets
+  readonly pausedUntilMs: number
+  readonly inFlight: number
+  /** Leases are numbered from 1 in the order of sending. */
+  readonly lastLease: number
+  /** The newest lease whose headers were read; 0 while the stated limits are guesses. */
+  readonly newestHeard: number
+  /** The newest lease whose header replaced a level. That header has the true cost of all up to it. */
+  readonly anchoredAt: Amounts
+  /** Running totals: all that was ever reserved, and the part of it whose calls have been answered. */
+  readonly reserved: Amounts
+  readonly answered: Amounts
+  /** Output that is reserved and not yet written, which falls at `perMs` as the calls in flight write it. */
+  readonly unwritten: { readonly tokens: number; readonly perMs: number; readonly atMs: number }
+}
+
+export interface Demand {
+  readonly cost: Amounts
+  /** What must be left in the stated buckets besides the cost. It is not charged. */
+  readonly margin: Amounts
+  /** How fast the call is expected to write; 0 when unknown. */
+  readonly outputPerMs: number
+}
+
+export interface Lease {
+  readonly number: number
+  readonly sentAtMs: number
+  readonly cost: Amounts
+  readonly outputPerMs: number
+  /** What it stands charged now: its cost, until a report corrects it. */
+  readonly charged: Amounts
+  readonly answered: boolean
+  /** The quota's `reserved`, and the output that earlier calls had yet to write, just after it was granted. */
+  readonly reservedThen: Amounts
+  readonly unwrittenThen: number
+}
+
+/** News of a lease. The first report marks it answered. */
+export interface Report {
+  /** The best figure so far for what the call costs. */
+  readonly used: Amounts
+  readonly accepted: boolean
+  readonly readings: Readings | undefined
+  /** Holds back every call on the quota for this long. */
+  readonly pauseMs: number
+  readonly ended: boolean
+}
+
+export interface Wait {
+  /** Exact unless a report comes first. `Infinity` when only the end of a call can help. */
+  readonly waitMs: number
+  readonly on: Dimension | "concurrency" | "pause"
+}
+
+const none: Buckets = perDimension(() => undefined)
+
+export const empty: Quota = {
+  given: none,
+  stated: none,
+  pausedUntilMs: 0,
+  inFlight: 0,
+  lastLease: 0,
+  newestHeard: 0,
+  anchoredAt: zero,
+  reserved: zero,
+  answered: zero,
+  unwritten: { tokens: 0, perMs: 0, atMs: 0 }
+}
+
+const resized = (bucket: Bucket.Bucket | undefined, limit: number | undefined, nowMs: number) => {
+  if (limit === undefined) return undefined
+  if (bucket === undefined) return Bucket.full(limit, MINUTE_MS, nowMs)
+  return { ...Bucket.charge(bucket, nowMs, Math.max(0, Bucket.levelAt(bucket, nowMs) - limit)), limit }
+}
+
+const fitted = (buckets: Buckets, limits: Limits, nowMs: number): Buckets =>
+  dimensions.every((d) => buckets[d]?.limit === limits[d])
+    ? buckets
+    : perDimension((d) => resized(buckets[d], limits[d], nowMs))
+
+/** Brings the buckets into line with the rules. A new bucket starts full. */
+export const configure = (quota: Quota, nowMs: number, rules: Rules): Quota => {
+  const given = fitted(quota.given, rules.given, nowMs)
+  const stated = quota.newestHeard === 0 ? fitted(quota.stated, rules.guessed, nowMs) : quota.stated
+  return given === quota.given && stated === quota.stated ? quota : { ...quota, given, stated }
+}
+
+/** What stands in the way of `demand`, and for how long; `undefined` if nothing does. */
+export const obstacle = (quota: Quota, nowMs: number, rules: Rules, { cost, margin }: Demand): Wait | undefined => {
+  let waitMs = Math.ceil(quota.pausedUntilMs - nowMs)
+  let on: Wait["on"] = "pause"
+  for (const d of dimensions) {
+    const given = quota.given[d]
+    const stated = quota.stated[d]
+    const ms = Math.max(
+      given === undefined ? 0 : Bucket.waitMs(given, nowMs, cost[d]),
+      stated === undefined ? 0 : Bucket.waitMs(stated, nowMs, cost[d] + margin[d])
+    )
+    if (ms > waitMs) {
+      waitMs = ms
+      on = d
+    }
+  }
+  if (waitMs > 0) return { waitMs, on }
+  return quota.inFlight >= rules.concurrency ? { waitMs: Infinity, on: "concurrency" } : undefined
+}
+
+const chargeAll = (buckets: Buckets, nowMs: number, amount: (dimension: Dimension) => number): Buckets =>
+  buckets === none
+    ? none
+    : perDimension((d) => {
+        const bucket = buckets[d]
+        return bucket === undefined || amount(d) === 0 ? bucket : Bucket.charge(bucket, nowMs, amount(d))
+      })
+
+const unwrittenAt = ({ unwritten }: Quota, nowMs: number): number =>
+  unwritten.tokens - unwritten.perMs * (nowMs - unwritten.atMs)
+
+/** Charges `demand` and opens a lease. The caller has found no `obstacle`. */
+export const grant = (quota: Quota, nowMs: number, { cost, outputPerMs }: Demand): readonly [Quota, Lease] => {
+  const unwritten = unwrittenAt(quota, nowMs)
+  const reserved = perDimension((d) => quota.reserved[d] + cost[d])
+  const number = quota.lastLease + 1
+  return [
+    {
+      ...quota,
+      given: chargeAll(quota.given, nowMs, (d) => cost[d]),
+      stated: chargeAll(quota.stated, nowMs, (d) => cost[d]),
+      inFlight: quota.inFlight + 1,
+      lastLease: number,
+      reserved,
+      unwritten: { tokens: unwritten + cost.output, perMs: quota.unwritten.perMs + outputPerMs, atMs: nowMs }
+    },
+    {
+      number,
+      sentAtMs: nowMs,
+      cost,
+      outputPerMs,
+      charged: cost,
+      answered: false,
+      reservedThen: reserved,
+      unwrittenThen: Math.max(0, unwritten)
+    }
+  ]
+}
+
+/** Output is taken as it is written, so no header has the true cost of it, and its corrections always apply. */
+const correct = (quota: Quota, nowMs: number, lease: Lease, used: Amounts): Quota => {
+  const change = (d: Dimension) => used[d] - lease.charged[d]
+  return {
+    ...quota,
+    given: chargeAll(quota.given, nowMs, change),
+    stated: chargeAll(quota.stated, nowMs, (d) =>
+      d === "output" || lease.number > quota.anchoredAt[d] ? change(d) : 0
+    ),
+    reserved: { ...quota.reserved, output: quota.reserved.output + change("output") },
+    answered: lease.answered ? quota.answered : perDimension((d) => quota.answered[d] + lease.cost[d])
+  }
+}
+
+const anchor = (quota: Quota, nowMs: number, lease: Lease, readings: Readings, accepted: boolean): Quota => {
+  const guessing = quota.newestHeard === 0
+  const anchoredAt = { ...quota.anchoredAt }
+  const stated = perDimension((d): Bucket.Bucket | undefined => {
+    const own = guessing ? undefined : quota.stated[d]
+    const reading = readings[d]
+    if (reading === undefined) return own
+    const since = quota.reserved[d] - lease.reservedThen[d]
+    const level = correctedLevel(own, nowMs, {
+      reading,
+      sentAtMs: lease.sentAtMs,
+      accepted,
+      unseen: d === "output" ? since + lease.unwrittenThen + lease.cost.output : since,
+      doubtful: d === "output" ? 0 : Math.max(0, lease.reservedThen[d] - quota.answered[d])
+    })
+    if (level !== undefined) anchoredAt[d] = lease.number
+    const { limit, windowMs } = reading
+    return { limit, windowMs, level: level ?? (own === undefined ? 0 : Bucket.levelAt(own, nowMs)), atMs: nowMs }
+  })
+  return { ...quota, stated, anchoredAt, newestHeard: lease.number }
+}
+
+const close = (quota: Quota, nowMs: number, { cost, outputPerMs, sentAtMs }: Lease): Quota => ({
+  ...quota,
+  inFlight: quota.inFlight - 1,
+  unwritten:
+    quota.inFlight === 1
+      ? empty.unwritten
+      : {
+          tokens: unwrittenAt(quota, nowMs) - (cost.output - outputPerMs * (nowMs - sentAtMs)),
+          perMs: quota.unwritten.perMs - outputPerMs,
+          atMs: nowMs
+        }
+})
+
+/** Applies a report. Headers older than those already read are ignored. An ended lease is gone. */
+export const report = (
+  quota: Quota,
+  nowMs: number,
+  lease: Lease,
+  news: Report
+): readonly [Quota, Lease | undefined] => {
+  const { used, readings, accepted, pauseMs, ended } = news
+  let next = correct(quota, nowMs, lease, used)
+  if (readings !== undefined && lease.number > quota.newestHeard && dimensions.some((d) => d in readings)) {
+    next = anchor(next, nowMs, lease, readings, accepted)
+  }
+  if (pauseMs > 0) next = { ...next, pausedUntilMs: Math.max(next.pausedUntilMs, nowMs + pauseMs) }
+  return ended ? [close(next, nowMs, lease), undefined] : [next, { ...lease, charged: used, answered: true }]
+}

@@ -1,0 +1,129 @@
+import * as Arr from "effect/Array"
+import type * as ConfigError from "effect/ConfigError"
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Schema from "effect/Schema"
+import type { Verdict } from "../core/breaker.js"
+import { nameOf } from "../llm/Handler.js"
+import { observe } from "../llm/Invocation.js"
+import { type CircuitOpen, type LlmError, Shed } from "../llm/LlmError.js"
+import * as Check from "../llm/options.js"
+import type { BreakerState } from "../llm/Route.js"
+import { type Circuit, makeCircuit } from "./circuit.js"
+import * as Policy from "./Policy.js"
+
+export interface Options {
+  /** The share of failures in the window at which it opens; 0.5 by default. */
+  readonly failureRate?: number | undefined
+  /** It stays closed until the window holds this many calls; 10 by default. The window holds three times as many. */
+  readonly minimumCalls?: number | undefined
+  /** Older results are forgotten; 1 minute by default. */
+  readonly window?: Duration.DurationInput | undefined
+  /** How long it stays open at first; 5 seconds by default. It doubles with each failed probe. */
+  readonly cooldown?: Duration.DurationInput | undefined
+  /** The longest cooldown, and the one after a spent quota, a refused key or an unknown model; 1 minute by default. */
+  readonly maxCooldown?: Duration.DurationInput | undefined
+  /** How many calls may probe at once; 1 by default. */
+  readonly probes?: number | undefined
+  /** A probe that has not reported back by then makes way for another; 30 seconds by default. */
+  readonly probeTimeout?: Duration.DurationInput | undefined
+  /** A call that takes longer than this from being sent counts as a failure, though its caller gets the reply. */
+  readonly slowCall?: Duration.DurationInput | undefined
+}
+
+const Settings = Schema.Struct({
+  failureRate: Check.or(Check.Fraction, 0.5),
+  minimumCalls: Check.or(Check.Count, 10),
+  window: Check.or(Check.PositiveMillis, 60_000),
+  cooldown: Check.or(Check.PositiveMillis, 5000),
+  maxCooldown: Check.or(Check.PositiveMillis, 60_000),
+  probes: Check.or(Check.Count, 1),
+  probeTimeout: Check.or(Check.PositiveMillis, 30_000),
+  slowCall: Check.or(Check.PositiveMillis, Infinity)
+})
+
+const circuitOf = (name: string, settings: typeof Settings.Type, onOpen: (error: CircuitOpen) => void): Circuit =>
+  makeCircuit(
+    name,
+    {
+      failureRate: settings.failureRate,
+      minimumCalls: settings.minimumCalls,
+      windowMs: settings.window,
+      cooldownMs: settings.cooldown,
+      maxCooldownMs: settings.maxCooldown,
+      probes: settings.probes,
+      probeTimeoutMs: settings.probeTimeout,
+      slowCallMs: settings.slowCall
+    },
+    onOpen
+  )
+
+const verdictOf = (error: LlmError): Verdict => {
+  switch (error._tag) {
+    case "Unavailable":
+    case "BrokenResponse":
+      return "failure"
+    case "TimedOut":
+      return error.phase === "deadline" ? "ignored" : "failure"
+    case "QuotaExhausted":
+    case "Unauthorized":
+    case "ModelNotFound":
+      return "fatal"
+    case "AllRoutesFailed":
+      return error.errors.every((each) => verdictOf(each) !== "ignored") ? "failure" : "ignored"
+    default:
+      return "ignored"
+  }
+}
+
+/**
+ * Refuses calls with `CircuitOpen` while the route is failing, and probes it until it is well. Throttling, local
+ * refusals, the caller's mistakes and interruptions count for neither side. When it opens, calls that are waiting in
+ * the route's limiter or a backoff leave too; calls already sent run on.
+ */
+export const protect = (options?: Options): Policy.Policy<ConfigError.ConfigError> =>
+  Policy.make((inner) =>
+    Effect.map(Check.decode("CircuitBreaker.protect", Settings, options), (settings) => {
+      const { routes } = inner
+      const circuit = circuitOf(nameOf(inner), settings, (error) => routes.forEach((route) => route.opened.fire(error)))
+      return {
+        routes: Arr.map(routes, (route) => ({ breaker: circuit.state, ...route })),
+        run: (invocation) =>
+          circuit.guard(verdictOf, (trial) =>
+            inner.run(
+              observe(invocation, (signal) => {
+                if (signal._tag === "Sent") trial.sent()
+                else if (signal._tag === "Output") trial.alive()
+              })
+            )
+          )
+      }
+    })
+  )
+
+export interface CircuitBreaker {
+  /** Runs `effect` unless the circuit is open. `isFailure` says which errors count; by default all but `Shed`. */
+  readonly protect: <A, E, R>(
+    effect: Effect.Effect<A, E, R>,
+    isFailure?: (error: E) => boolean
+  ) => Effect.Effect<A, E | CircuitOpen, R>
+  readonly state: Effect.Effect<BreakerState>
+}
+
+const Named = Schema.Struct({ ...Settings.fields, name: Check.or(Schema.NonEmptyString, "service") })
+
+/** A breaker for any Effect. `name` is what its errors give as their route. */
+export const make = (
+  options?: Options & { readonly name?: string | undefined }
+): Effect.Effect<CircuitBreaker, ConfigError.ConfigError> =>
+  Effect.map(Check.decode("CircuitBreaker.make", Named, options), (settings) => {
+    const circuit = circuitOf(settings.name, settings, () => {})
+    return {
+      state: circuit.state,
+      protect: <A, E, R>(effect: Effect.Effect<A, E, R>, isFailure = (error: E) => !(error instanceof Shed)) =>
+        circuit.guard(
+          (error: E) => (isFailure(error) ? "failure" : "ignored"),
+          () => effect
+        )
+    }
+  })

@@ -1,0 +1,56 @@
+import type * as ConfigError from "effect/ConfigError"
+import * as Context from "effect/Context"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import * as Schema from "effect/Schema"
+import { enter, type Handler } from "../llm/Handler.js"
+import { Llm } from "../llm/Llm.js"
+import { AllRoutesFailed, fallsBack, type LlmError, routeErrors } from "../llm/LlmError.js"
+import * as Check from "../llm/options.js"
+import * as Policy from "./Policy.js"
+
+export interface Options {
+  /**
+   * Which errors go on to the next route. By default all do but `InvalidRequest` and `OverBudget`. In a chain it is
+   * given the error of the route that was tried last.
+   */
+  readonly when?: ((error: LlmError) => boolean) | undefined
+}
+
+const Settings = Schema.Struct({ when: Check.or(Check.callback<(error: LlmError) => boolean>(), fallsBack) })
+
+const lastOf = (error: LlmError): LlmError => routeErrors(error).at(-1) ?? error
+
+const chain = (first: Handler, second: Handler, when: (error: LlmError) => boolean): Handler => ({
+  routes: [...first.routes, ...second.routes],
+  run: (invocation) =>
+    Effect.catchAll(enter(first, invocation), (error) =>
+      Effect.clockWith((clock) => {
+        const { history, caller } = invocation
+        const tooLate = history.delivered || clock.unsafeCurrentTimeMillis() >= caller.deadlineMs
+        if (tooLate || !when(lastOf(error))) return Effect.fail(error)
+        // An error that ends the chain by its nature, or a stream's own failure, keeps its tag for the caller to catch.
+        return Effect.mapError(enter(second, invocation), (next) =>
+          history.delivered || !fallsBack(next)
+            ? next
+            : new AllRoutesFailed({ errors: [...routeErrors(error), ...routeErrors(next)] })
+        )
+      })
+    )
+})
+
+/**
+ * Tries `that` when all that stands before it has failed, unless a stream has delivered output. Every call starts at
+ * the primary, so traffic returns as soon as the primary's breaker lets it. When both fail, the error is one flat
+ * `AllRoutesFailed`.
+ */
+export const to =
+  <E, R>(that: Layer.Layer<Llm, E, R>, options?: Options): Policy.Policy<E | ConfigError.ConfigError, R> =>
+  (self) =>
+    Layer.flatMap(that, (context) =>
+      Policy.make((first) =>
+        Effect.map(Check.decode("Fallback.to", Settings, options), ({ when }) =>
+          chain(first, Context.get(context, Llm).handler, when)
+        )
+      )(self)
+    )

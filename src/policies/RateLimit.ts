@@ -1,0 +1,116 @@
+import * as Arr from "effect/Array"
+import type * as ConfigError from "effect/ConfigError"
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Schema from "effect/Schema"
+import type * as Scope from "effect/Scope"
+import type { Rules } from "../core/quota.js"
+import { CurrentCaller } from "../llm/Caller.js"
+import { nameOf } from "../llm/Handler.js"
+import type { Shed } from "../llm/LlmError.js"
+import * as Check from "../llm/options.js"
+import type { LimiterState } from "../llm/Route.js"
+import type { Store } from "../store/service.js"
+import { type Cost, effectVisit } from "./limiter/effectVisit.js"
+import type { Terms } from "./limiter/Gate.js"
+import { LlmVisit } from "./limiter/LlmVisit.js"
+import { Meter } from "./limiter/Meter.js"
+import { gateFor } from "./limiter/registry.js"
+import { stateOf } from "./limiter/state.js"
+import * as Policy from "./Policy.js"
+
+/** Limits for each minute. */
+export interface Limits {
+  /** Requests. */
+  readonly rpm?: number | undefined
+  /** Input tokens. */
+  readonly itpm?: number | undefined
+  /** Output tokens. */
+  readonly otpm?: number | undefined
+  /** Input and output tokens together. */
+  readonly tpm?: number | undefined
+}
+
+/** The limits are ceilings: headers can lower them and never raise them. None is needed. */
+export interface Options extends Limits {
+  /** The most calls in flight at once. Unbounded by default. */
+  readonly concurrency?: number | undefined
+  /**
+   * A call that would wait longer is refused with `Shed`. By default it waits as long as it takes, unless the provider
+   * has asked for a pause of more than two minutes.
+   */
+  readonly maxWait?: Duration.DurationInput | undefined
+  /** A call that finds this many waiting is refused with `Shed`; 100,000 by default. */
+  readonly maxQueue?: number | undefined
+  /** Limiters with one key share a quota. By default it follows the endpoint, the credential and the model's group. */
+  readonly key?: string | undefined
+}
+
+const limit = Schema.optional(Check.Positive)
+
+const Settings = Schema.Struct({
+  rpm: limit,
+  itpm: limit,
+  otpm: limit,
+  tpm: limit,
+  concurrency: Check.or(Check.Count, Infinity),
+  maxWait: Schema.optional(Check.Millis),
+  maxQueue: Check.or(Check.CountOrZero, 100_000),
+  key: Schema.optional(Schema.NonEmptyString)
+})
+type Settings = typeof Settings.Type
+
+const rulesOf = ({ rpm, itpm, otpm, tpm, concurrency }: Settings): Rules => ({
+  given: { requests: rpm, input: itpm, output: otpm, tokens: tpm },
+  guessed: {},
+  concurrency
+})
+
+const termsOf = (route: string, { maxWait, maxQueue }: Settings): Terms => ({ route, maxWaitMs: maxWait, maxQueue })
+
+/**
+ * Holds each call until the provider's quota can take it, learning the limits from the replies. A 429 pauses all
+ * calls on the key. A call that is interrupted while it waits costs nothing.
+ */
+export const enforce = (options?: Options): Policy.Policy<ConfigError.ConfigError, Store> =>
+  Policy.make((inner) =>
+    Effect.gen(function* () {
+      const settings = yield* Check.decode("RateLimit.enforce", Settings, options)
+      const { routes } = inner
+      // Around another limiter, the same key would charge each call twice and could wait on itself.
+      const depth = routes.some((route) => route.limiter !== undefined) ? "+outer" : ""
+      const key = settings.key ?? routes.map((route) => route.quotaKey).join("|") + depth
+      const gate = yield* gateFor(key, rulesOf(settings), true)
+      const terms = termsOf(nameOf(inner), settings)
+      if (routes.length === 1) yield* routes[0].opened.listen((error) => gate.evict(terms, error))
+      const post = { inner, gate, terms, meter: new Meter(routes[0].accounting) }
+      return {
+        routes: Arr.map(routes, (route) => ({ limiter: stateOf(gate), ...route })),
+        run: (invocation) => Effect.suspend(() => gate.pass(new LlmVisit(post, invocation)))
+      } satisfies Policy.Handler
+    })
+  )
+
+export type { Cost, Tokens } from "./limiter/effectVisit.js"
+
+export interface RateLimiter {
+  /** Runs `effect` when the limits allow. The tenant, priority and deadline of `Call.with` apply to the wait. */
+  readonly limit: <A, E, R>(effect: Effect.Effect<A, E, R>, cost?: Cost<A, E>) => Effect.Effect<A, E | Shed, R>
+  readonly state: Effect.Effect<LimiterState>
+}
+
+/** A limiter for any Effect. `key` names the quota, and is the route in its errors. Its buckets start full. */
+export const make = (
+  options: Options & { readonly key: string }
+): Effect.Effect<RateLimiter, ConfigError.ConfigError, Store | Scope.Scope> =>
+  Effect.gen(function* () {
+    const Keyed = Schema.Struct({ ...Settings.fields, key: Schema.NonEmptyString })
+    const settings = yield* Check.decode("RateLimit.make", Keyed, options)
+    const gate = yield* gateFor(settings.key, rulesOf(settings), false)
+    const terms = termsOf(settings.key, settings)
+    return {
+      state: stateOf(gate),
+      limit: (effect, cost = {}) =>
+        Effect.flatMap(CurrentCaller, (caller) => gate.pass(effectVisit(terms, caller, effect, cost)))
+    }
+  })

@@ -1,0 +1,35 @@
+import type * as ConfigError from "effect/ConfigError"
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Schema from "effect/Schema"
+import * as Check from "../llm/options.js"
+import * as Policy from "./Policy.js"
+
+/** A limit that is left out keeps the provider's generous default. `Duration.infinity` lifts one. */
+export interface Options {
+  /** From sending to the first text, thinking or tool input. */
+  readonly firstContent?: Duration.DurationInput | undefined
+  /** Between pieces of output. */
+  readonly idle?: Duration.DurationInput | undefined
+  /** From sending to the end of the reply. */
+  readonly total?: Duration.DurationInput | undefined
+}
+
+const limit = Schema.optional(Check.PositiveMillis)
+const Settings = Schema.Struct({ firstContent: limit, idle: limit, total: limit })
+
+/**
+ * Fails an attempt with `TimedOut` and closes its connection. The clock starts when the attempt is sent, wherever
+ * the policy stands, so time in a queue or a backoff never counts. Of two such policies the inner one wins.
+ */
+export const after = (options: Options): Policy.Policy<ConfigError.ConfigError> =>
+  Policy.make((inner) =>
+    Effect.map(Check.decode("Timeout.after", Settings, options), ({ firstContent, idle, total }) => {
+      const own = {
+        ...(firstContent !== undefined && { firstContentMs: firstContent }),
+        ...(idle !== undefined && { idleMs: idle }),
+        ...(total !== undefined && { totalMs: total })
+      }
+      return (invocation) => inner.run({ ...invocation, timeouts: { ...invocation.timeouts, ...own } })
+    })
+  )

@@ -1,0 +1,166 @@
+/**
+ * Decides whether one call may go now, and learns from how it fares. It joins the quota in the `Store`, which other
+ * processes may share, to this process's own pacer and margins. It knows nothing of who is waiting.
+ */
+import * as Effect from "effect/Effect"
+import { type Amounts, dimensions, perDimension, type Readings, zero } from "../../core/amounts.js"
+import * as Headroom from "../../core/headroom.js"
+import * as Pacer from "../../core/pacer.js"
+import * as Quota from "../../core/quota.js"
+import type { Constraint } from "../../llm/Route.js"
+import type { LeaseReport, Levels, StoreService } from "../../store/service.js"
+
+/** What a call is expected to cost, and how sure that is. */
+export interface Quote {
+  readonly cost: Amounts
+  readonly variance: Amounts
+  readonly outputPerMs: number
+}
+
+export interface Wait {
+  readonly _tag: "Wait"
+  readonly waitMs: number
+  readonly on: Constraint
+}
+
+/** An admitted call. Only `Admission` writes to it. */
+export interface Permit {
+  readonly _tag: "Permit"
+  readonly lease: number
+  readonly quote: Quote
+  readonly stamp: Pacer.Stamp
+  /** The provider's buckets as we believed them to be just after charging this call. */
+  readonly believed: Quota.Buckets
+  used: Amounts
+  accepted: boolean | undefined
+  readings: Readings | undefined
+}
+
+export interface Outcome {
+  readonly used: Amounts
+  /** Whether the provider took the call, if no headers have said. */
+  readonly accepted: boolean
+  /** Present when the provider throttled it. */
+  readonly throttled?: { readonly retryAfterMs: number | undefined; readonly full: boolean } | undefined
+}
+
+const reportOf = ({ lease, used, accepted, readings }: Permit, pauseMs: number, ended: boolean): LeaseReport => ({
+  lease,
+  used,
+  accepted: accepted === true,
+  readings,
+  pauseMs,
+  ended
+})
+
+export class Admission {
+  /** As of the store's last answer. */
+  levels: Levels = { given: Quota.empty.given, stated: Quota.empty.stated, learned: false, pausedMs: 0 }
+  pacer = Pacer.initial
+  used = zero
+  private headroom = Headroom.initial
+  /** Summed over the calls whose estimates nothing has confirmed yet. */
+  private variance = zero
+  /** Permits with news for the store. It matters only to the next decision, so it travels with the next operation. */
+  private readonly news = new Set<Permit>()
+
+  constructor(
+    private readonly store: StoreService,
+    private readonly key: string,
+    public rules: Quota.Rules,
+    private readonly startsBlind: boolean
+  ) {}
+
+  /** One at a time, and uninterruptibly: the permit must reach someone who will settle it. */
+  attempt(nowMs: number, quote: Quote, queued: boolean): Effect.Effect<Permit | Wait> {
+    const { cost, outputPerMs } = quote
+    const context = { startsBlind: this.startsBlind, queued, statedPace: this.statedPace(cost) }
+    const wait = Pacer.obstacle(this.pacer, nowMs, context)
+    if (wait !== undefined) return Effect.succeed({ _tag: "Wait", ...wait })
+
+    // A call's own output cannot get it refused; its own input can.
+    const variance = perDimension((d) => this.variance[d] + (d === "output" ? 0 : quote.variance[d]))
+    const margin = Headroom.margin(this.headroom, this.levels.stated, variance)
+    const reserve = this.store.reserve(this.key, this.rules, this.takeNews(), { cost, margin, outputPerMs })
+    return Effect.map(reserve, (reservation): Permit | Wait => {
+      this.levels = reservation.levels
+      if (reservation._tag === "Wait") return reservation
+      const [pacer, stamp] = Pacer.send(this.pacer, nowMs, context)
+      this.pacer = pacer
+      this.variance = perDimension((d) => this.variance[d] + quote.variance[d])
+      const believed = this.levels.learned ? this.levels.stated : Quota.empty.stated
+      const { lease } = reservation
+      return { _tag: "Permit", lease, quote, stamp, believed, used: cost, accepted: undefined, readings: undefined }
+    })
+  }
+
+  /** The call's headers came. They are acted on when it is answered. */
+  hear(permit: Permit, readings: Readings): void {
+    permit.readings = readings
+  }
+
+  /** The provider has taken the call, or has not. */
+  answer(permit: Permit, nowMs: number, accepted: boolean): void {
+    if (permit.accepted !== undefined) return
+    permit.accepted = accepted
+    const { readings } = permit
+    this.pacer = Pacer.answer(this.pacer, accepted)
+    this.variance = perDimension((d) => this.variance[d] - (d === "output" ? 0 : permit.quote.variance[d]))
+    if (accepted && readings !== undefined)
+      this.headroom = Headroom.heard(this.headroom, nowMs, permit.believed, readings)
+    this.news.add(permit)
+  }
+
+  /** A better figure for what the call costs. */
+  revise(permit: Permit, used: Amounts): void {
+    permit.used = used
+    this.news.add(permit)
+  }
+
+  /** Ends a permit. Call it exactly once. */
+  settle(permit: Permit, nowMs: number, { used, accepted, throttled }: Outcome): Effect.Effect<void> {
+    this.answer(permit, nowMs, accepted)
+    this.news.delete(permit)
+    permit.used = used
+    this.used = perDimension((d) => this.used[d] + used[d])
+    this.variance = { ...this.variance, output: this.variance.output - permit.quote.variance.output }
+    const pauseMs = throttled === undefined ? 0 : this.throttle(permit, nowMs, throttled)
+    this.pacer = Pacer.end(this.pacer, nowMs)
+    return this.report([...this.takeNews(), reportOf(permit, pauseMs, true)])
+  }
+
+  /** Brings `levels` up to date. */
+  refresh(): Effect.Effect<void> {
+    return this.report(this.takeNews())
+  }
+
+  private report(reports: ReadonlyArray<LeaseReport>): Effect.Effect<void> {
+    return Effect.map(this.store.report(this.key, this.rules, reports), (levels) => {
+      this.levels = levels
+    })
+  }
+
+  private throttle(permit: Permit, nowMs: number, { retryAfterMs, full }: NonNullable<Outcome["throttled"]>): number {
+    const { believed, readings = {}, quote, stamp } = permit
+    const dry = Headroom.culprits(believed, readings, quote.cost)
+    if (stamp.episode === this.pacer.episode) this.headroom = Headroom.ranDry(this.headroom, believed, dry, quote.cost)
+    const cause = full ? "full" : dry.length > 0 ? "stated" : "unknown"
+    const [pacer, pauseMs] = Pacer.refuse(this.pacer, nowMs, stamp, { retryAfterMs, cause })
+    this.pacer = pacer
+    return pauseMs
+  }
+
+  private takeNews(): ReadonlyArray<LeaseReport> {
+    if (this.news.size === 0) return []
+    const reports = Array.from(this.news, (permit) => reportOf(permit, 0, false))
+    this.news.clear()
+    return reports
+  }
+
+  private statedPace(cost: Amounts): number {
+    return dimensions.reduce((pace, d) => {
+      const bucket = this.levels.stated[d]
+      return bucket === undefined ? pace : Math.min(pace, bucket.limit / bucket.windowMs / cost[d])
+    }, Infinity)
+  }
+}

@@ -1,0 +1,244 @@
+/**
+ * The queue in front of one quota.
+ *
+ * A call that finds the way clear is admitted on its own fiber. Otherwise it parks, and a dispatcher, which lives
+ * only while someone waits, admits the calls in turn with one timer between them all.
+ */
+import type * as Clock from "effect/Clock"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import type * as Exit from "effect/Exit"
+import { zero } from "../../core/amounts.js"
+import { type Entry, FairQueue } from "../../core/fairQueue.js"
+import { Heap } from "../../core/heap.js"
+import type { Caller } from "../../llm/Caller.js"
+import { Shed } from "../../llm/LlmError.js"
+import type { Constraint } from "../../llm/Route.js"
+import type { Admission, Outcome, Permit, Quote, Wait } from "./Admission.js"
+import { Alarm } from "./Alarm.js"
+
+/** One policy's terms for its calls. Several may share a gate. */
+export interface Terms {
+  readonly route: string
+  /** `undefined` waits as long as it takes, but not through a pause above `LONGEST_PAUSE_MS`. */
+  readonly maxWaitMs: number | undefined
+  readonly maxQueue: number
+}
+
+/** One call's dealings with the gate. */
+export interface Visit<A, E, R> {
+  readonly terms: Terms
+  readonly caller: Caller
+  /** Asked again at each attempt, since estimates improve while a call waits. */
+  quote(nowMs: number): Quote
+  run(permit: Permit, clock: Clock.Clock): Effect.Effect<A, E, R>
+  outcome(permit: Permit, exit: Exit.Exit<A, unknown>, nowMs: number): Outcome
+}
+
+interface Waiter {
+  readonly visit: Visit<unknown, unknown, unknown>
+  readonly giveUpAtMs: number
+  place: number
+  entry: Entry<Waiter> | undefined
+  permit: Permit | undefined
+  /** The dispatcher's decision, which may come before the call has begun to listen for it. */
+  turn: Effect.Effect<Permit, Shed> | undefined
+  resume: ((turn: Effect.Effect<Permit, Shed>) => void) | undefined
+}
+
+const turnOf = (waiter: Waiter): Effect.Effect<Permit, Shed> =>
+  Effect.async((resume) => {
+    if (waiter.turn === undefined) waiter.resume = resume
+    else resume(waiter.turn)
+  })
+
+const decide = (waiter: Waiter, turn: Effect.Effect<Permit, Shed>): void => {
+  waiter.turn = turn
+  waiter.resume?.(turn)
+}
+
+/** A longer retry-after means that the route is out of use, and a fallback should have the call. */
+const LONGEST_PAUSE_MS = 120_000
+
+const unsent: Outcome = { used: zero, accepted: false }
+
+export class Gate {
+  waitingFor: { readonly on: Constraint; readonly sinceMs: number } | undefined
+  readonly heldMs: { [C in Constraint]?: number } = {}
+  private readonly queue = new FairQueue<Waiter>()
+  private readonly waiters = new Set<Waiter>()
+  private readonly expiries = new Heap<Waiter>((a, b) => a.giveUpAtMs < b.giveUpAtMs)
+  /** Present while the dispatcher runs. */
+  private alarm: Alarm | undefined
+  /** A call is being admitted on its own fiber. */
+  private admitting = false
+
+  constructor(readonly admission: Admission) {}
+
+  get queued(): number {
+    return this.queue.length
+  }
+
+  /** Waits for the quota, runs the visit, and settles it on every exit. */
+  pass<A, E, R>(visit: Visit<A, E, R>): Effect.Effect<A, E | Shed, R> {
+    return Effect.uninterruptibleMask((restore) =>
+      Effect.clockWith((clock) => {
+        const nowMs = clock.unsafeCurrentTimeMillis()
+        const giveUpAtMs = Math.min(visit.caller.deadlineMs, nowMs + (visit.terms.maxWaitMs ?? Infinity))
+        const waiter: Waiter = {
+          visit,
+          giveUpAtMs,
+          place: -1,
+          entry: undefined,
+          permit: undefined,
+          turn: undefined,
+          resume: undefined
+        }
+        const visiting = (permit: Effect.Effect<Permit, Shed>) =>
+          Effect.flatMap(Effect.exit(restore(Effect.flatMap(permit, (permit) => visit.run(permit, clock)))), (exit) =>
+            Effect.zipRight(this.leave(waiter, exit, clock.unsafeCurrentTimeMillis()), exit)
+          )
+        const park = () => Effect.zipRight(this.enqueue(waiter, nowMs, clock), visiting(turnOf(waiter)))
+        if (this.alarm !== undefined || this.admitting) return park()
+
+        this.admitting = true
+        return Effect.flatMap(this.admission.attempt(nowMs, visit.quote(nowMs), false), (result) => {
+          this.admitting = false
+          this.changed()
+          if (result._tag === "Wait") return park()
+          waiter.permit = result
+          return visiting(Effect.succeed(result))
+        })
+      })
+    )
+  }
+
+  /** Something has happened that may let the next call go. */
+  changed(): void {
+    this.alarm?.ring()
+  }
+
+  /** Fails every call that is waiting under `terms`. Their visits must have `error` among their own errors. */
+  evict(terms: Terms, error: unknown): void {
+    for (const waiter of this.waiters) if (waiter.visit.terms === terms) this.refuse(waiter, error as Shed)
+    this.changed()
+  }
+
+  /** Joins the queue, starting the dispatcher if there is none. */
+  private enqueue(waiter: Waiter, nowMs: number, clock: Clock.Clock): Effect.Effect<unknown, Shed> {
+    const { terms, caller } = waiter.visit
+    if (this.queue.length >= terms.maxQueue) {
+      return Effect.fail(new Shed({ route: terms.route, reason: "queueFull", detail: "the queue is full" }))
+    }
+    const { cost } = waiter.visit.quote(nowMs)
+    const size = Math.max(1, cost.input + cost.output)
+    waiter.entry = this.queue.add(waiter, nowMs, { priority: caller.priority, tenant: caller.tenant, weight: 1, size })
+    this.waiters.add(waiter)
+    if (waiter.giveUpAtMs < Infinity) this.expiries.add(waiter)
+    if (this.alarm === undefined) return Effect.forkDaemon(this.dispatch((this.alarm = new Alarm()), clock))
+    if (this.queue.head(nowMs) === waiter.entry || this.expiries.first === waiter) this.changed()
+    return Effect.void
+  }
+
+  private leave(waiter: Waiter, exit: Exit.Exit<unknown, unknown>, nowMs: number): Effect.Effect<void> {
+    const { permit, visit } = waiter
+    if (permit !== undefined) return this.settle(permit, nowMs, visit.outcome(permit, exit, nowMs))
+    if (waiter.entry !== undefined) {
+      this.unpark(waiter, false)
+      this.changed()
+    }
+    return Effect.void
+  }
+
+  private settle(permit: Permit, nowMs: number, outcome: Outcome): Effect.Effect<void> {
+    return Effect.map(this.admission.settle(permit, nowMs, outcome), () => this.changed())
+  }
+
+  private unpark(waiter: Waiter, served: boolean): void {
+    if (waiter.entry === undefined) return
+    if (served) this.queue.take(waiter.entry)
+    else this.queue.remove(waiter.entry)
+    waiter.entry = undefined
+    this.waiters.delete(waiter)
+    this.expiries.remove(waiter)
+  }
+
+  private refuse(waiter: Waiter, error: Shed): void {
+    this.unpark(waiter, false)
+    decide(waiter, Effect.fail(error))
+  }
+
+  private shed(waiter: Waiter, { waitMs, on }: Wait): void {
+    const { terms, caller } = waiter.visit
+    const byDeadline = waiter.giveUpAtMs === caller.deadlineMs && caller.deadlineMs < Infinity
+    this.refuse(
+      waiter,
+      new Shed({
+        route: terms.route,
+        reason: byDeadline ? "deadline" : "maxWait",
+        detail: `the wait for ${described[on]} would pass ${byDeadline ? "the deadline" : "`maxWait`"}`,
+        retryAfter: waitMs < Infinity ? Duration.millis(waitMs) : undefined
+      })
+    )
+  }
+
+  private hold(nowMs: number, on: Constraint | undefined): void {
+    const before = this.waitingFor
+    if (before !== undefined) this.heldMs[before.on] = (this.heldMs[before.on] ?? 0) + nowMs - before.sinceMs
+    this.waitingFor = on === undefined ? undefined : { on, sinceMs: nowMs }
+  }
+
+  /** Gives the head of the queue its turn. Ends when the queue is empty. */
+  private dispatch(alarm: Alarm, clock: Clock.Clock): Effect.Effect<void> {
+    const step: Effect.Effect<void> = Effect.suspend(() => {
+      alarm.reset()
+      const nowMs = clock.unsafeCurrentTimeMillis()
+      if (this.admitting) return Effect.zipRight(alarm.wait(nowMs, Infinity), step)
+      const head = this.queue.head(nowMs)?.value
+      if (head === undefined) {
+        this.hold(nowMs, undefined)
+        this.alarm = undefined
+        return Effect.void
+      }
+      return Effect.flatMap(this.admission.attempt(nowMs, head.visit.quote(nowMs), true), (result) =>
+        Effect.zipRight(
+          result._tag === "Wait" ? this.stall(head, nowMs, result, alarm) : this.admit(head, nowMs, result),
+          step
+        )
+      )
+    })
+    return step
+  }
+
+  private admit(waiter: Waiter, nowMs: number, permit: Permit): Effect.Effect<void> {
+    if (waiter.entry === undefined) return this.settle(permit, nowMs, unsent)
+    this.unpark(waiter, true)
+    waiter.permit = permit
+    decide(waiter, Effect.succeed(permit))
+    return Effect.void
+  }
+
+  private stall(head: Waiter, nowMs: number, wait: Wait, alarm: Alarm): Effect.Effect<void> {
+    this.hold(nowMs, wait.on)
+    const waiting = this.queue.length
+    const outOfUse = this.admission.levels.pausedMs > LONGEST_PAUSE_MS && head.visit.terms.maxWaitMs === undefined
+    // The other waits can end at any moment, with an answer or the end of a call.
+    const firm = wait.waitMs < Infinity && wait.on !== "start"
+    if (outOfUse || (firm && nowMs + wait.waitMs > head.giveUpAtMs)) this.shed(head, wait)
+    while (this.expiries.first !== undefined && this.expiries.first.giveUpAtMs <= nowMs)
+      this.shed(this.expiries.first, wait)
+    if (this.queue.length < waiting) return Effect.void
+    return alarm.wait(nowMs, Math.min(nowMs + wait.waitMs, this.expiries.first?.giveUpAtMs ?? Infinity))
+  }
+}
+
+const described: Record<Constraint, string> = {
+  requests: "the request limit",
+  input: "the input token limit",
+  output: "the output token limit",
+  tokens: "the token limit",
+  concurrency: "a free slot",
+  pause: "the end of a 429's pause",
+  start: "the first replies",
+  hidden: "a limit that the provider does not state"
+}
