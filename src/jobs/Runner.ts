@@ -1,0 +1,191 @@
+/**
+ * Runs a stream of rows through `Llm`. It knows nothing of where rows come from or where results go.
+ *
+ * The limiter sets the pace: a row is taken whenever fewer than `MAX_UNSENT` are waiting to be sent. A row whose call
+ * fails through no fault of its own is put off, still counts as waiting, and goes again before any new row.
+ */
+import type * as Cause from "effect/Cause"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
+import * as Exit from "effect/Exit"
+import * as Fiber from "effect/Fiber"
+import * as Stream from "effect/Stream"
+import { observe, type Signal } from "../llm/Invocation.js"
+import { Llm } from "../llm/Llm.js"
+import type { LlmError } from "../llm/LlmError.js"
+import { makeService } from "../llm/service.js"
+import { sleep } from "../llm/sleep.js"
+import * as Blame from "./blame.js"
+import type { Result } from "./Result.js"
+import type { Row } from "./Row.js"
+import { verdictOf, waitMsOf } from "./verdict.js"
+
+export const MAX_UNSENT = 100
+const MAX_CALLS = 10_000
+/** Starting calls without a break would keep the event loop from reading any reply. */
+const STARTS_PER_BREAK = 64
+const TICK_MS = 1000
+const LONGEST_PUT_OFF_MS = 8000
+/** How long a run that stops early waits for the calls that it has already paid for. */
+const DRAIN_MS = 30_000
+
+export interface Options<E> {
+  /** The most calls at once, on all routes together. 10,000 by default. */
+  readonly concurrency?: number | undefined
+  /** How long rows may keep failing, with none finishing, before the run stops. 10 minutes by default. */
+  readonly giveUpAfter?: Duration.DurationInput | undefined
+  /** Takes each row's one result. While it is busy, the row keeps its place among the calls. */
+  readonly record: (result: Result) => Effect.Effect<void, E>
+}
+
+/** Rows without a result are still to do when the run is `Spent` (no route is left) or `Stalled`. */
+export type Ending = { readonly _tag: "Finished" } | { readonly _tag: "Spent" | "Stalled"; readonly error: LlmError }
+
+interface Task {
+  readonly row: Row
+  attempts: number
+  putOffs: number
+}
+
+/** Interrupting the run aborts its calls. */
+export const run = <E1, E2, R>(
+  rows: Stream.Stream<Row, E1, R>,
+  { concurrency = MAX_CALLS, giveUpAfter = "10 minutes", record }: Options<E2>
+): Effect.Effect<Ending, E1 | E2, R | Llm> =>
+  Effect.gen(function* () {
+    const { handler, routes } = yield* Llm
+    const clock = yield* Effect.clock
+    const scope = yield* Effect.scope
+    const changed = yield* Effect.makeLatch()
+    const blame = Blame.make()
+
+    const calls = new Map<Task, Fiber.RuntimeFiber<void, E2>>()
+    const unsent = new Set<Task>()
+    /** With the time at which each may go again. */
+    const putOff = new Map<Task, number>()
+    let sendCount = 0
+    let startCount = 0
+    let trouble: { readonly sinceMs: number; readonly error: LlmError } | undefined
+    let stopped: Ending | undefined
+    let crash: Cause.Cause<E2> | undefined
+
+    const finish = (task: Task, outcome: Result["outcome"]) => {
+      trouble = undefined
+      blame.forget(task.row.index)
+      return record({ row: task.row, outcome, attempts: task.attempts })
+    }
+
+    const onFailure = (task: Task, failure: Blame.Failure): Effect.Effect<void, E2> => {
+      const { error, sends } = failure
+      const nowMs = clock.unsafeCurrentTimeMillis()
+      const verdict = verdictOf(error)
+      if (verdict === "refused") return finish(task, Either.left(error))
+      if (verdict === "spent") {
+        stopped ??= { _tag: "Spent", error }
+        return Effect.void
+      }
+      const fault = verdict === "down" ? blame.failed(task.row.index, failure, nowMs) : undefined
+      if (fault !== undefined) return finish(task, Either.left(fault))
+
+      // A wait that the provider asked for is not time lost, and asking a breaker again costs nothing.
+      const askedMs = waitMsOf(error)
+      trouble = { sinceMs: trouble?.sinceMs ?? nowMs + (verdict === "throttled" ? askedMs : 0), error }
+      const backoffMs = sends.length === 0 ? 0 : Math.min(TICK_MS * 2 ** task.putOffs++, LONGEST_PUT_OFF_MS)
+      putOff.set(task, nowMs + Math.max(TICK_MS / 2, backoffMs, sends.length === 0 ? 0 : askedMs))
+      return Effect.void
+    }
+
+    const call = (task: Task): Effect.Effect<void, E2> => {
+      const startedAtMs = clock.unsafeCurrentTimeMillis()
+      const sends: Array<number> = []
+      const listen = (signal: Signal): void => {
+        if (signal._tag === "Headers" && !signal.accepted) unsent.add(task)
+        if (signal._tag !== "Sent") return
+        task.attempts += 1
+        sends.push(++sendCount)
+        unsent.delete(task)
+        changed.unsafeOpen()
+      }
+      const llm = makeService({ routes: handler.routes, run: (each) => handler.run(observe(each, listen)) })
+      return Effect.matchEffect(llm.generate(task.row.request), {
+        onSuccess: (reply) => {
+          unsent.delete(task)
+          blame.succeeded(sends.at(-1) ?? 0)
+          return finish(task, Either.right(reply))
+        },
+        onFailure: (error) => {
+          unsent.delete(task)
+          return onFailure(task, { error, sends, startedAtMs })
+        }
+      })
+    }
+
+    const start = (task: Task): Effect.Effect<void> => {
+      putOff.delete(task)
+      unsent.add(task)
+      return Effect.flatMap(Effect.forkDaemon(Effect.interruptible(call(task))), (fiber) => {
+        calls.set(task, fiber)
+        fiber.addObserver((exit) => {
+          calls.delete(task)
+          unsent.delete(task)
+          if (Exit.isInterrupted(exit)) putOff.set(task, 0)
+          else if (Exit.isFailure(exit)) crash ??= exit.cause
+          changed.unsafeOpen()
+        })
+        return Effect.void
+      }).pipe(Effect.uninterruptible, Effect.zipRight(++startCount % STARTS_PER_BREAK === 0 ? sleep(1) : Effect.void))
+    }
+    const abort = (tasks: Iterable<Task>) => Fiber.interruptAll(Array.from(tasks).flatMap((at) => calls.get(at) ?? []))
+    yield* Effect.addFinalizer(() => abort(calls.keys()))
+
+    const nextDue = (): Task | undefined => {
+      const nowMs = clock.unsafeCurrentTimeMillis()
+      for (const [task, dueMs] of putOff) if (dueMs <= nowMs && !calls.has(task)) return task
+      return undefined
+    }
+
+    /** Restarts rows as they fall due until `ready` holds. False if the run has stopped. */
+    const until = (ready: () => boolean): Effect.Effect<boolean, E2> =>
+      Effect.suspend(() => {
+        if (crash !== undefined) return Effect.failCause(crash)
+        if (stopped !== undefined) return Effect.succeed(false)
+        const due = calls.size < concurrency ? nextDue() : undefined
+        if (due !== undefined) return Effect.zipRight(start(due), until(ready))
+        if (ready()) return Effect.succeed(true)
+        changed.unsafeClose()
+        return Effect.zipRight(changed.await, until(ready))
+      })
+
+    let primaryWasDown = false
+    const tick = Effect.gen(function* () {
+      yield* sleep(TICK_MS)
+      const [primary, ...fallbacks] = yield* routes
+      const down = (primary?.breaker?.state ?? "closed") !== "closed"
+      // Rows queued for a fallback start again, so that they too return to the primary.
+      if (primaryWasDown && !down && fallbacks.length > 0) yield* abort(unsent)
+      primaryWasDown = down
+      if (trouble && clock.unsafeCurrentTimeMillis() - trouble.sinceMs >= Duration.toMillis(giveUpAfter)) {
+        stopped ??= { _tag: "Stalled", error: trouble.error }
+      }
+      changed.unsafeOpen()
+    })
+    yield* Effect.forkIn(Effect.forever(tick), scope)
+
+    const hasRoom = () => calls.size < concurrency && unsent.size + putOff.size < MAX_UNSENT
+    yield* Stream.runForEachWhile(rows, (row) =>
+      Effect.tap(until(hasRoom), (going) => (going ? start({ row, attempts: 0, putOffs: 0 }) : Effect.void))
+    )
+    yield* until(() => calls.size + putOff.size === 0)
+    if (stopped === undefined) return { _tag: "Finished" } as const
+
+    const drain = Effect.gen(function* () {
+      while (calls.size > 0) {
+        changed.unsafeClose()
+        yield* abort(unsent)
+        if (calls.size > 0) yield* changed.await
+      }
+    })
+    yield* Effect.timeoutOption(drain, DRAIN_MS)
+    return stopped
+  }).pipe(Effect.scoped)

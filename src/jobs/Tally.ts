@@ -1,0 +1,51 @@
+/** The running totals of a job. */
+import * as Either from "effect/Either"
+import { promptTokens } from "../llm/Reply.js"
+import type { Result } from "./Result.js"
+
+export interface Tally {
+  readonly rows: number
+  /** Answered by an earlier run. The counts below are of this run. */
+  readonly kept: number
+  succeeded: number
+  failed: number
+  /** Answers that ended at their `maxTokens`. */
+  cutShort: number
+  /** Cached or not. */
+  inputTokens: number
+  outputTokens: number
+  /** Rows that succeeded, by route. */
+  readonly served: Map<string, number>
+  /** Rows that failed, by the tag of their error. */
+  readonly errors: Map<string, number>
+}
+
+export const make = (rows: number, kept: number): Tally => ({
+  rows,
+  kept,
+  succeeded: 0,
+  failed: 0,
+  cutShort: 0,
+  inputTokens: 0,
+  outputTokens: 0,
+  served: new Map(),
+  errors: new Map()
+})
+
+const count = (counts: Map<string, number>, key: string) => counts.set(key, (counts.get(key) ?? 0) + 1)
+
+export const add = (tally: Tally, { outcome }: Result): void => {
+  if (Either.isLeft(outcome)) {
+    tally.failed += 1
+    count(tally.errors, outcome.left._tag)
+    return
+  }
+  const { usage, route, stopReason } = outcome.right
+  tally.succeeded += 1
+  tally.cutShort += stopReason === "maxTokens" ? 1 : 0
+  tally.inputTokens += promptTokens(usage)
+  tally.outputTokens += usage.outputTokens
+  count(tally.served, route)
+}
+
+export const toDo = ({ rows, kept, succeeded, failed }: Tally): number => rows - kept - succeeded - failed

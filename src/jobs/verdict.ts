@@ -1,0 +1,59 @@
+/** What an error means for a row and for the run. */
+import * as Duration from "effect/Duration"
+import { fallsBack, type LlmError, type RouteError, routeErrors } from "../llm/LlmError.js"
+
+/** A route that asks for a longer wait than this is treated as spent. */
+export const LONGEST_WAIT_MS: number = 30 * 60_000
+
+/**
+ * - `refused`: no route will ever take this row.
+ * - `spent`: no route will take any row, and waiting will not help.
+ * - `throttled`: the row must wait its turn.
+ * - `down`: a route is failing, for this row or for all.
+ */
+export type Verdict = "refused" | "spent" | "throttled" | "down"
+
+const lasting: ReadonlyArray<string> = ["QuotaExhausted", "Unauthorized", "ModelNotFound", "OverBudget"]
+
+const askedWaitMs = (error: RouteError): number =>
+  "retryAfter" in error && error.retryAfter !== undefined ? Duration.toMillis(error.retryAfter) : 0
+
+const onRoute = (error: RouteError): Verdict => {
+  switch (error._tag) {
+    case "InvalidRequest":
+    case "InvalidOutput":
+    case "RequestTooLarge":
+    case "ContextTooLong":
+      return "refused"
+    case "QuotaExhausted":
+    case "Unauthorized":
+    case "ModelNotFound":
+    case "OverBudget":
+      return "spent"
+    case "RateLimited":
+    case "Shed":
+      return askedWaitMs(error) >= LONGEST_WAIT_MS ? "spent" : "throttled"
+    case "CircuitOpen":
+      return lasting.includes(error.openedBy) ? "spent" : "down"
+    case "BrokenResponse":
+      return error.reason === "oversized" ? "refused" : "down"
+    case "Unavailable":
+    case "TimedOut":
+      return "down"
+  }
+}
+
+/** The most hopeful route decides. */
+export const verdictOf = (error: LlmError): Verdict => {
+  const verdicts = routeErrors(error).map(onRoute)
+  return (["throttled", "down", "refused"] as const).find((verdict) => verdicts.includes(verdict)) ?? "spent"
+}
+
+/** For `Fallback.to`'s `when`: a throttled row waits its turn, and does not change model for that. */
+export const changesRoute = (error: LlmError): boolean => fallsBack(error) && verdictOf(error) !== "throttled"
+
+/** The shortest wait that any route which may yet serve has asked for. */
+export const waitMsOf = (error: LlmError): number => {
+  const hopeful = routeErrors(error).filter((one) => onRoute(one) === "throttled" || onRoute(one) === "down")
+  return hopeful.length === 0 ? 0 : Math.min(...hopeful.map(askedWaitMs))
+}
