@@ -1,0 +1,117 @@
+import { describe, expect, it } from "@effect/vitest"
+import { FastCheck } from "effect"
+import { readLimits } from "../../src/providers/limits.js"
+import { parseReset } from "../../src/providers/time.js"
+
+const NOW = Date.parse("2026-03-01T12:00:00Z")
+const DAY = 86_400_000
+
+const a = (family: string, limit: number, remaining: number) => ({
+  [`anthropic-ratelimit-${family}-limit`]: `${limit}`,
+  [`anthropic-ratelimit-${family}-remaining`]: `${remaining}`
+})
+const x = (family: string, limit: number, remaining: number, reset = "") => ({
+  [`x-ratelimit-limit-${family}`]: `${limit}`,
+  [`x-ratelimit-remaining-${family}`]: `${remaining}`,
+  [`x-ratelimit-reset-${family}`]: reset
+})
+const level = (limit: number, least: number, most: number, windowMs = 60_000) => ({
+  limit,
+  windowMs,
+  least: expect.closeTo(least, 2),
+  most: expect.closeTo(most, 2)
+})
+
+const both = { ...a("input-tokens", 400_000, 15_000), ...a("output-tokens", 80_000, 0) }
+const bothRead = { input: level(400_000, 14_500, 15_500), output: level(80_000, -500, 500) }
+
+describe("readLimits", () => {
+  it.each<[string, Record<string, string>, object]>([
+    ["floored requests", a("requests", 50, 49), { requests: level(50, 49, 50) }],
+    ["a full bucket", a("input-tokens", 30_000, 30_000), { input: level(30_000, 29_500, 30_000) }],
+    ["tokens as a sum", { ...both, ...a("tokens", 480_000, 15_000) }, bothRead],
+    ["tokens as a copy", { ...both, ...a("tokens", 80_000, 0) }, bothRead],
+    [
+      "a workspace's tokens",
+      { ...both, ...a("tokens", 50_000, 9000) },
+      { ...bothRead, tokens: level(50_000, 8500, 9500) }
+    ],
+    ["exact tokens", x("tokens", 45_000, 44_982, "24ms"), { tokens: level(45_000, 44_982, 44_982) }],
+    ["a coarse reset", x("requests", 60, 57, "2.4s"), { requests: level(60, 57, 58) }],
+    ["a millisecond reset", x("requests", 600, 597, "240ms"), { requests: level(600, 597.59, 597.61) }],
+    ["a reset that disagrees", x("requests", 600, 500, "240ms"), { requests: level(600, 500, 501) }],
+    ["a fixed window", x("requests", 10_000, 9996, "30s"), { requests: level(10_000, 9996, 9997) }],
+    [
+      "requests by the day",
+      x("requests", 14_400, 14_370, "2m59.56s"),
+      { requests: level(14_400, 14_370.07, 14_370.075, DAY) }
+    ],
+    ["the day's first request", x("requests", 14_400, 14_399, "6s"), { requests: level(14_400, 14_399, 14_400, DAY) }],
+    ["Groq by its region", { ...x("requests", 1000, 5), "x-groq-region": "r" }, { requests: level(1000, 5, 6, DAY) }],
+    [
+      "Azure's period",
+      { ...x("requests", 100, 9, "1"), "x-ratelimit-renewalperiod-requests": "10" },
+      { requests: level(100, 9, 10, 10_000) }
+    ],
+    [
+      "a project's tokens",
+      { ...x("tokens", 9000, 100), ...x("project-tokens", 5000, 4000) },
+      { tokens: level(5000, 100, 100) }
+    ],
+    [
+      "Mistral",
+      { ...x("req-minute", 60, 59), ...x("tokens-minute", 500, 40) },
+      { requests: level(60, 59, 60), tokens: level(500, 40, 40) }
+    ],
+    [
+      "IETF",
+      { ratelimit: '"api";r=9;t=25', "ratelimit-policy": '"fixed window";"api";q=10;w=300' },
+      { requests: level(10, 9, 10, 300_000) }
+    ],
+    [
+      "OpenRouter's minute",
+      { "x-ratelimit-limit": "20", "x-ratelimit-remaining": "0", "x-ratelimit-reset": `${NOW + 9000}` },
+      { requests: level(20, 0, 1) }
+    ],
+    [
+      "OpenRouter's day",
+      { "x-ratelimit-limit": "50", "x-ratelimit-remaining": "0", "x-ratelimit-reset": `${NOW + DAY / 2}` },
+      {}
+    ],
+    ["placeholders", x("tokens", -1, -1, "0"), {}],
+    ["a limit of zero", x("tokens", 0, 0), {}],
+    ["a partial family", { "x-ratelimit-remaining-tokens": "12" }, {}],
+    ["an absurd number", { ...x("tokens", 1, 1), "x-ratelimit-limit-tokens": "9".repeat(400) }, {}]
+  ])("%s", (_, headers, readings) => expect(readLimits(headers, NOW)).toEqual(readings))
+
+  it("gives finite, ordered bounds for any values", () => {
+    const names = Object.keys({ ...both, ...x("requests", 0, 0), ...x("tokens", 0, 0), ratelimit: "" })
+    const value = FastCheck.oneof(
+      FastCheck.string(),
+      FastCheck.nat(99).map(String),
+      FastCheck.nat().map((n) => `${n}ms`)
+    )
+    FastCheck.assert(
+      FastCheck.property(FastCheck.array(value, { minLength: names.length }), (values) =>
+        Object.values(readLimits(Object.fromEntries(names.map((name, at) => [name, values[at]])), NOW)).every(
+          ({ limit, least, most }) => Number.isFinite(least + limit) && least <= most && most <= limit
+        )
+      ),
+      { seed: 1, numRuns: 500 }
+    )
+  })
+})
+
+it.each([
+  ["6m0s", 360_000],
+  ["500ms", 500],
+  ["1h2m3.5s", 3_723_500],
+  ["250µs", 0.25],
+  ["10", 10_000],
+  ["2026-03-01T12:00:07Z", 7000],
+  [`${NOW + 1234}`, 1234],
+  [`${NOW / 1000 + 3}`, 3000],
+  ["-1", undefined],
+  ["soon", undefined],
+  ["", undefined]
+])("a reset of %j", (text, ms) => expect(parseReset(text, NOW)).toBe(ms))
