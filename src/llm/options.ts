@@ -23,6 +23,9 @@ export const Count = Schema.Int.pipe(Schema.positive({ description: "a whole num
 
 export const CountOrZero = Schema.Int.pipe(Schema.nonNegative({ description: "a whole number, 0 or more" }))
 
+/** A count that may also be `Infinity`. */
+export const Bound = Schema.Union(Count, Schema.Literal(Infinity))
+
 export const Fraction = Schema.Number.pipe(Schema.between(0, 1, { description: "a number from 0 to 1" }))
 
 /** Effect reads a negative or NaN duration as zero, which would hide the mistake. */

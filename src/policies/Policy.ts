@@ -15,16 +15,20 @@ export type Policy<E = never, R = never> = <E0, R0>(self: Layer.Layer<Llm, E0, R
 
 /**
  * `wrap` runs once each time that the policy is applied and built, so the state that it makes belongs to that route
- * and lives as long as the Layer. It gives the function that takes the place of `inner.run`, or a whole handler.
- * A policy that sends a call again must first check `history.delivered`.
+ * and lives as long as the Layer. It gives the function that takes the place of `inner.run`, or an Effect that builds
+ * one. A policy that sends a call again must first check `history.delivered`.
  */
 export const make =
   <E = never, R = never>(
-    wrap: (inner: Handler) => Effect.Effect<Handler | Handler["run"], E, R>
+    wrap: (inner: Handler) => Handler["run"] | Effect.Effect<Handler | Handler["run"], E, R>
   ): Policy<E, Exclude<R, Scope.Scope>> =>
   (self) =>
     Layer.flatMap(self, (context) => {
       const inner = Context.get(context, Llm).handler
-      const outer = Effect.map(wrap(inner), (run) => (typeof run === "function" ? { routes: inner.routes, run } : run))
-      return Layer.scoped(Llm, Effect.map(outer, makeService))
+      const wrapped = wrap(inner)
+      const outer = Effect.isEffect(wrapped) ? wrapped : Effect.succeed(wrapped)
+      return Layer.scoped(
+        Llm,
+        Effect.map(outer, (run) => makeService(typeof run === "function" ? { routes: inner.routes, run } : run))
+      )
     })

@@ -53,7 +53,7 @@ const Settings = Schema.Struct({
   itpm: limit,
   otpm: limit,
   tpm: limit,
-  concurrency: Check.or(Check.Count, Infinity),
+  concurrency: Check.or(Check.Bound, Infinity),
   maxWait: Schema.optional(Check.Millis),
   maxQueue: Check.or(Check.CountOrZero, 100_000),
   key: Schema.optional(Schema.NonEmptyString)
