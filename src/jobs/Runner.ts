@@ -27,6 +27,8 @@ const MAX_CALLS = 10_000
 const STARTS_PER_BREAK = 64
 const TICK_MS = 1000
 const LONGEST_PUT_OFF_MS = 8000
+/** A breaker may close sooner than it said, and asking it again costs no call. */
+const LONGEST_RECHECK_MS = 3000
 /** How long a run that stops early waits for the calls that it has already paid for. */
 const DRAIN_MS = 30_000
 
@@ -88,11 +90,14 @@ export const run = <E1, E2, R>(
       const fault = verdict === "down" ? blame.failed(task.row.index, failure, nowMs) : undefined
       if (fault !== undefined) return finish(task, Either.left(fault))
 
-      // A wait that the provider asked for is not time lost, and asking a breaker again costs nothing.
+      // A wait that the provider asked for is not time lost.
       const askedMs = waitMsOf(error)
       trouble = { sinceMs: trouble?.sinceMs ?? nowMs + (verdict === "throttled" ? askedMs : 0), error }
-      const backoffMs = sends.length === 0 ? 0 : Math.min(TICK_MS * 2 ** task.putOffs++, LONGEST_PUT_OFF_MS)
-      putOff.set(task, nowMs + Math.max(TICK_MS / 2, backoffMs, sends.length === 0 ? 0 : askedMs))
+      const waitMs =
+        sends.length === 0
+          ? Math.min(askedMs, LONGEST_RECHECK_MS)
+          : Math.max(askedMs, Math.min(TICK_MS * 2 ** task.putOffs++, LONGEST_PUT_OFF_MS))
+      putOff.set(task, nowMs + Math.max(TICK_MS / 2, waitMs))
       return Effect.void
     }
 
@@ -157,14 +162,20 @@ export const run = <E1, E2, R>(
         return Effect.zipRight(changed.await, until(ready))
       })
 
+    // Rows queued for a fallback have passed the primary by. One starts again to probe it, and all do once it is well.
     let primaryWasDown = false
+    const recall = Effect.flatMap(routes, ([primary, ...fallbacks]) => {
+      const { state = "closed", retryAfter = Duration.zero } = primary?.breaker ?? {}
+      const recovered = primaryWasDown && state === "closed"
+      primaryWasDown = state !== "closed"
+      if (!fallbacks.some(({ limiter }) => limiter !== undefined && limiter.queued > 0)) return Effect.void
+      if (recovered) return abort(unsent)
+      return primaryWasDown && Duration.isZero(retryAfter) ? abort(Array.from(unsent).slice(-1)) : Effect.void
+    })
+
     const tick = Effect.gen(function* () {
       yield* sleep(TICK_MS)
-      const [primary, ...fallbacks] = yield* routes
-      const down = (primary?.breaker?.state ?? "closed") !== "closed"
-      // Rows queued for a fallback start again, so that they too return to the primary.
-      if (primaryWasDown && !down && fallbacks.length > 0) yield* abort(unsent)
-      primaryWasDown = down
+      yield* recall
       if (trouble && clock.unsafeCurrentTimeMillis() - trouble.sinceMs >= Duration.toMillis(giveUpAfter)) {
         stopped ??= { _tag: "Stalled", error: trouble.error }
       }

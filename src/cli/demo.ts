@@ -1,0 +1,57 @@
+/** `spillway demo`: the sample through the code of `run`, against a simulator that has a bad few seconds. */
+import * as Command from "@effect/cli/Command"
+import { FileSystem } from "@effect/platform/FileSystem"
+import { Path } from "@effect/platform/Path"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import * as Job from "../jobs/Job.js"
+import type { Simulator } from "../testing/index.js"
+import { misuse } from "./exit.js"
+import * as News from "./news.js"
+import * as Sample from "./sample.js"
+import * as Screen from "./screen.js"
+import * as Stack from "./stack.js"
+import * as Text from "./text.js"
+import { watch } from "./watch.js"
+
+const primary: Stack.Model = { provider: "anthropic", model: "claude-sonnet-5-5" }
+const fallback: Stack.Model = { provider: "anthropic", model: "claude-haiku-5-5" }
+
+/** The fallback is slow, so that rows are left for the primary when it recovers. */
+const provider: Simulator.Options = {
+  fill: 0.005,
+  models: { [primary.model]: { rpm: 1800 }, [fallback.model]: { rpm: 420, fill: 0 } },
+  faults: [...Array.from({ length: 40 }, () => ({ type: "none" as const })), { type: "rateLimited", retryAfter: 1000 }],
+  outages: [{ model: primary.model, from: "4 seconds", until: "6500 millis" }],
+  answer: ({ prompt }) => Sample.tagOf(prompt)
+}
+
+/** Quicker than the defaults, to fit in a few seconds. */
+const breaker: Stack.Options["breaker"] = { window: "2 seconds", cooldown: "1 second" }
+
+export const demo = Command.make("demo", {}, () =>
+  Effect.gen(function* () {
+    const fs = yield* FileSystem
+    const path = yield* Path
+    const { Simulator } = yield* Effect.promise(() => import("../testing/index.js"))
+    const folder = yield* Effect.mapError(fs.makeTempDirectoryScoped({ prefix: "spillway-" }), misuse)
+    const files = { input: path.join(folder, "reviews.jsonl"), out: path.join(folder, "results.jsonl") }
+    yield* Effect.mapError(fs.writeFileString(files.input, Sample.jsonl), misuse)
+    const job = yield* Effect.mapError(Job.open({ ...files, maxTokens: 20, simulated: true }), misuse)
+
+    Screen.print(
+      `Tagging ${Text.number(job.tally.rows)} reviews on a simulated provider, with no key and no network.`,
+      "Spillway is told no limits. The provider will throttle it once, then go down for a while.",
+      ""
+    )
+    const news = News.make()
+    const { attemptFailed } = news
+    const stack = Stack.layer({ primary, fallbacks: [fallback], simulated: true, breaker, attemptFailed })
+    yield* Effect.provide(watch(job, news), Layer.orDie(Layer.provide(stack, Simulator.layer(provider))))
+    Screen.print(
+      "",
+      "Now with your own file:",
+      "  spillway run prompts.jsonl --out results.jsonl --model anthropic:claude-sonnet-5-5 --simulate"
+    )
+  }).pipe(Effect.scoped)
+).pipe(Command.withDescription("Watch pacing, a 429, an outage and the recovery, with no key."))

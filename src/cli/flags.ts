@@ -1,0 +1,78 @@
+/** Flags whose errors name the flag and say what it takes. */
+import * as HelpDoc from "@effect/cli/HelpDoc"
+import * as Options from "@effect/cli/Options"
+import * as ValidationError from "@effect/cli/ValidationError"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Option from "effect/Option"
+import { printable } from "./text.js"
+
+/** What a flag takes. `read` gives `undefined` for anything else. */
+export interface Value<A> {
+  readonly placeholder: string
+  readonly expected: string
+  readonly read: (text: string) => A | undefined
+}
+
+const numeric = (expected: string, fits: (value: number) => boolean): Value<number> => ({
+  placeholder: "N",
+  expected,
+  read: (text) => (text.trim() !== "" && fits(Number(text)) ? Number(text) : undefined)
+})
+
+export const count: Value<number> = numeric("a whole number above 0", (n) => Number.isSafeInteger(n) && n > 0)
+export const integer: Value<number> = numeric("a whole number", Number.isSafeInteger)
+export const fraction: Value<number> = numeric("a number from 0 to 1", (n) => n >= 0 && n <= 1)
+export const port: Value<number> = numeric("a port from 0 to 65535", (n) => Number.isInteger(n) && n >= 0 && n < 65_536)
+
+export const path: Value<string> = { placeholder: "FILE", expected: "a file's name", read: (text) => text || undefined }
+
+export const url: Value<string> = {
+  placeholder: "URL",
+  expected: "an http:// or https:// URL",
+  read: (text) => (/^https?:\/\//i.test(text) && URL.canParse(text) ? text : undefined)
+}
+
+const UNIT_MS: Readonly<Record<string, number>> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 }
+
+export const duration: Value<Duration.Duration> = {
+  placeholder: "TIME",
+  expected: "a time such as 200ms, 30s, 10m or 8h",
+  read: (text) => {
+    const [, amount, unit = ""] = /^(\d+(?:\.\d+)?)(ms|s|m|h)$/.exec(text === "0" ? "0s" : text) ?? []
+    const unitMs = UNIT_MS[unit]
+    return unitMs === undefined ? undefined : Duration.millis(Number(amount) * unitMs)
+  }
+}
+
+const read = <A>(name: string, value: Value<A>, text: string): Effect.Effect<A, ValidationError.ValidationError> =>
+  Effect.mapError(Option.fromNullable(value.read(text)), () =>
+    ValidationError.invalidValue(HelpDoc.p(printable(`--${name} takes ${value.expected}, not "${text}"`)))
+  )
+
+const flag = (name: string, value: Value<unknown>, description: string) =>
+  Options.text(name).pipe(Options.withPseudoName(value.placeholder), Options.withDescription(description))
+
+export const required = <A>(name: string, value: Value<A>, description: string): Options.Options<A> =>
+  Options.mapEffect(flag(name, value, description), (text) => read(name, value, text))
+
+export const optional = <A>(name: string, value: Value<A>, description: string): Options.Options<A | undefined> =>
+  Options.mapEffect(Options.optional(flag(name, value, description)), (text) =>
+    Option.isNone(text) ? Effect.succeed(undefined) : read(name, value, text.value)
+  )
+
+export const repeated = <A>(name: string, value: Value<A>, description: string): Options.Options<ReadonlyArray<A>> =>
+  Options.mapEffect(
+    Options.repeated(flag(name, value, description)),
+    Effect.forEach((text) => read(name, value, text))
+  )
+
+/** The rate limits, which `run` keeps and `mock` enforces. */
+export const limits = (
+  whose: string
+): Record<"rpm" | "itpm" | "otpm" | "tpm", Options.Options<number | undefined>> => ({
+  rpm: optional("rpm", count, `${whose} requests per minute.`),
+  itpm: optional("itpm", count, `${whose} input tokens per minute.`),
+  otpm: optional("otpm", count, `${whose} output tokens per minute.`),
+  tpm: optional("tpm", count, `${whose} input and output tokens per minute, together.`)
+})

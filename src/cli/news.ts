@@ -1,0 +1,68 @@
+/** Turns what the routes do into a few lines worth keeping: pacing, 429s, failures, breakers and fallbacks. */
+import * as Duration from "effect/Duration"
+import { dimensions } from "../core/amounts.js"
+import { type LlmError, routeErrors } from "../llm/LlmError.js"
+import type { RouteStatus } from "../llm/Route.js"
+import { constraints, type Snapshot } from "./progress.js"
+import * as Text from "./text.js"
+
+/** The same trouble on the same route is reported at most this often. */
+const REPEAT_MS = 60_000
+/** A limit that has held calls back for less than this is not worth a line. */
+const PACING_MS = 500
+
+export interface News {
+  /** Hears of an attempt that failed, whether or not it will be retried. */
+  readonly attemptFailed: (error: LlmError) => void
+  /** What has happened since it was last asked. */
+  readonly since: (snapshot: Snapshot) => ReadonlyArray<string>
+}
+
+const pacing = ({ name, limiter }: RouteStatus): string | undefined => {
+  const dimension = dimensions.find((one) => one === limiter?.waitingFor)
+  const state = dimension && limiter?.limits[dimension]
+  if (dimension === undefined || state === undefined) return undefined
+  if (Duration.lessThan(limiter?.heldBy[dimension] ?? 0, PACING_MS)) return undefined
+  const per = Duration.equals(state.window, "1 minute")
+    ? "a minute"
+    : `in ${Text.time(Duration.toMillis(state.window))}`
+  return `${name}: pacing to ${constraints[dimension]}, ${Text.number(state.limit)} ${per} (${state.source})`
+}
+
+export const make = (): News => {
+  const troubles = new Map<string, string>()
+  const saidAtMs = new Map<string, number>()
+  const down = new Set<string>()
+
+  return {
+    attemptFailed: (error) => {
+      for (const one of routeErrors(error)) {
+        const status = "status" in one && one.status !== undefined ? ` [HTTP ${one.status}]` : ""
+        troubles.set(`${one.route} ${one._tag}`, `${one.message}${status}`)
+      }
+    },
+    since: ({ elapsedMs, routes, tally }) => {
+      const lines: Array<string> = []
+      const say = (topic: string, line: string | undefined, repeatMs = Infinity) => {
+        const lastMs = saidAtMs.get(topic)
+        if (line === undefined || (lastMs !== undefined && elapsedMs - lastMs < repeatMs)) return
+        saidAtMs.set(topic, elapsedMs)
+        lines.push(line)
+      }
+      troubles.forEach((line, topic) => say(topic, line, REPEAT_MS))
+      troubles.clear()
+      routes.forEach((route, at) => {
+        const { name, breaker, limiter } = route
+        say(`${name} pacing ${limiter?.waitingFor}`, pacing(route))
+        if (breaker === undefined || breaker.state === "closed") {
+          if (down.delete(name)) lines.push(`${name}: recovered, breaker closed`)
+        } else if (!down.has(name)) {
+          down.add(name)
+          lines.push(`${name}: outage, breaker opened after ${breaker.openedBy}`)
+        }
+        if (at > 0 && tally.served.has(name)) say(`${name} serving`, `${name}: serving as the fallback`)
+      })
+      return lines
+    }
+  }
+}

@@ -1,0 +1,58 @@
+/** What a running job looks like: a bar or a plain line, and what it is waiting for. */
+import * as Duration from "effect/Duration"
+import { type Tally, toDo } from "../jobs/Tally.js"
+import type { Constraint, RouteStatus } from "../llm/Route.js"
+import * as Text from "./text.js"
+
+export interface Snapshot {
+  readonly elapsedMs: number
+  readonly tally: Readonly<Tally>
+  readonly routes: ReadonlyArray<RouteStatus>
+  /** Over the last few seconds. */
+  readonly rowsPerSecond: number
+}
+
+export const constraints: Readonly<Record<Constraint, string>> = {
+  requests: "the request limit",
+  input: "the input token limit",
+  output: "the output token limit",
+  tokens: "the token limit",
+  concurrency: "a free slot",
+  pause: "the pause after a 429",
+  start: "the first replies",
+  hidden: "a limit found from 429s"
+}
+
+const waitingFor = (routes: ReadonlyArray<RouteStatus>): string => {
+  for (const { model, limiter } of routes) {
+    if (limiter?.waitingFor === undefined) continue
+    return `${constraints[limiter.waitingFor]}${routes.length > 1 ? ` on ${model}` : ""}`
+  }
+  if (routes.some(({ limiter }) => limiter !== undefined && limiter.inFlight > 0)) return "replies"
+  if (routes.some(({ breaker }) => breaker?.state !== "open")) return "the next try"
+  const probeMs = Math.min(...routes.map(({ breaker }) => Duration.toMillis(breaker?.retryAfter ?? 0)))
+  return `a route to recover (next probe in ${Text.time(probeMs)})`
+}
+
+const figures = ({ tally, rowsPerSecond }: Snapshot): string => {
+  const left = toDo(tally)
+  return [
+    `${Text.number(tally.rows - left)}/${Text.number(tally.rows)} done`,
+    ...(tally.failed > 0 ? [`${Text.number(tally.failed)} failed`] : []),
+    `${Text.number(rowsPerSecond * 60)}/min`,
+    ...(rowsPerSecond > 0 ? [`${Text.time((left / rowsPerSecond) * 1000)} left`] : [])
+  ].join(", ")
+}
+
+const activity = ({ routes }: Snapshot): string => {
+  const inFlight = routes.reduce((sum, { limiter }) => sum + (limiter?.inFlight ?? 0), 0)
+  return `${Text.number(inFlight)} in flight, waiting for ${waitingFor(routes)}`
+}
+
+export const plain = (snapshot: Snapshot): string => `${figures(snapshot)}, ${activity(snapshot)}`
+
+export const bar = (snapshot: Snapshot, columns: number): ReadonlyArray<string> => {
+  const length = Math.max(5, Math.min(30, columns - 56))
+  const full = Math.floor(length * (1 - toDo(snapshot.tally) / snapshot.tally.rows))
+  return [`${"█".repeat(full)}${"░".repeat(length - full)} ${figures(snapshot)}`, activity(snapshot)]
+}

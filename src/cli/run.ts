@@ -1,0 +1,79 @@
+/** `spillway run`: a file of prompts in, a file of results out. */
+import * as Args from "@effect/cli/Args"
+import * as Command from "@effect/cli/Command"
+import * as Options from "@effect/cli/Options"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import * as Job from "../jobs/Job.js"
+import { toDo } from "../jobs/Tally.js"
+import { misuse } from "./exit.js"
+import * as Flags from "./flags.js"
+import * as News from "./news.js"
+import * as Screen from "./screen.js"
+import * as Stack from "./stack.js"
+import * as Text from "./text.js"
+import { watch } from "./watch.js"
+
+const model: Flags.Value<Stack.Model> = {
+  placeholder: "PROVIDER:MODEL",
+  expected: "anthropic:<model> or openai:<model>",
+  read: (text) => {
+    const [, provider, model] = /^(\w+):(\S+)$/.exec(text) ?? []
+    return (provider === "anthropic" || provider === "openai") && model !== undefined ? { provider, model } : undefined
+  }
+}
+
+const flags = {
+  input: Args.text({ name: "input" }).pipe(Args.withDescription("A JSONL file with one request a line.")),
+  out: Flags.required("out", Flags.path, "The results file. Answers already in it are kept."),
+  primary: Flags.required("model", model, "anthropic:<model> or openai:<model>. It wins over a line's own."),
+  fallbacks: Flags.repeated("fallback", model, "A model to use when those before it fail."),
+  baseUrl: Flags.optional("base-url", Flags.url, "For every route of --model's provider. OpenAI's ends in /v1."),
+  simulated: Options.boolean("simulate").pipe(Options.withDescription("Use the built-in simulator. It needs no key.")),
+  maxTokens: Flags.optional("max-tokens", Flags.count, "The most output tokens, for lines that give none."),
+  limits: Flags.limits("A ceiling on --model's"),
+  concurrency: Flags.optional("concurrency", Flags.count, "The most calls at once, on all routes together."),
+  giveUpAfter: Flags.optional("give-up-after", Flags.duration, "How long to sit out an outage. 10m by default.")
+}
+
+// Each client is loaded only when it is used, to keep start-up short.
+const network = Layer.unwrapEffect(
+  Effect.map(
+    Effect.promise(() => import("@effect/platform-node/NodeHttpClient")),
+    (Client) =>
+      Layer.provide(Client.layerWithoutAgent, Client.makeAgentLayer({ keepAlive: true, maxFreeSockets: 4096 }))
+  )
+)
+
+const simulator = (model: string, limits: Readonly<Record<string, number | undefined>>) =>
+  Layer.unwrapEffect(
+    Effect.map(
+      Effect.promise(() => import("../testing/index.js")),
+      ({ Simulator }) => Simulator.layer({ models: { [model]: limits }, log: 0 })
+    )
+  )
+
+export const run = Command.make("run", flags, (options) =>
+  Effect.gen(function* () {
+    const { out, primary, limits, simulated } = options
+    const news = News.make()
+    const stack = Stack.layer({ ...options, attemptFailed: news.attemptFailed })
+    const client = simulated ? simulator(primary.model, limits) : network
+    const llm = yield* Effect.mapError(Layer.build(Layer.provide(stack, client)), misuse)
+    const job = yield* Effect.mapError(Job.open(options), misuse)
+
+    if (job.backup !== undefined) {
+      Screen.print(`${out} held answers to other requests. It has been copied to ${job.backup}.`)
+    }
+    const where = `${primary.provider}:${primary.model}${simulated ? " (simulated)" : ""}`
+    Screen.print(`Running ${Text.rows(toDo(job.tally))} on ${where}`)
+    const advise = Effect.sync(() =>
+      Screen.print(
+        toDo(job.tally) + job.tally.failed === 0
+          ? `The results are in ${out}.`
+          : `What is done is kept in ${out}. The same command runs the rest.`
+      )
+    )
+    yield* watch(job, news).pipe(Effect.ensuring(advise), Effect.provide(llm))
+  }).pipe(Effect.scoped)
+).pipe(Command.withDescription("Run a file of prompts at the pace of the quota."))

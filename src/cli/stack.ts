@@ -1,0 +1,72 @@
+/** The routes of a run, each behind its own limiter, breaker and retries. */
+import type { HttpClient } from "@effect/platform/HttpClient"
+import type { ConfigError } from "effect/ConfigError"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import * as Redacted from "effect/Redacted"
+import {
+  Anthropic,
+  Backoff,
+  CircuitBreaker,
+  Fallback,
+  type Llm,
+  OpenAi,
+  Policy,
+  RateLimit,
+  Retry,
+  Store
+} from "../index.js"
+import { changesRoute, LONGEST_WAIT_MS } from "../jobs/verdict.js"
+import type { LlmError } from "../llm/LlmError.js"
+
+export interface Model {
+  readonly provider: "anthropic" | "openai"
+  readonly model: string
+}
+
+export interface Options {
+  readonly primary: Model
+  readonly fallbacks: ReadonlyArray<Model>
+  /** For every route of the primary's provider. */
+  readonly baseUrl?: string | undefined
+  /** The HttpClient is the simulator, so no real key or URL is read. */
+  readonly simulated: boolean
+  /** The primary's. */
+  readonly limits?: RateLimit.Options | undefined
+  readonly breaker?: CircuitBreaker.Options | undefined
+  readonly attemptFailed: (error: LlmError) => void
+}
+
+/** Few, because a row whose retries run out is put off and tried again. */
+const RETRIES = 3
+
+const pretend = (provider: Model["provider"]) => ({
+  apiKey: Redacted.make("simulated"),
+  baseUrl: `http://simulator.invalid${provider === "openai" ? "/v1" : ""}`
+})
+
+export const layer = (options: Options): Layer.Layer<Llm, ConfigError, HttpClient> => {
+  const { primary, fallbacks, baseUrl, simulated, limits, breaker, attemptFailed } = options
+
+  const reportFailures = Policy.make((inner) =>
+    Effect.succeed((invocation: Policy.Invocation) =>
+      Effect.tapError(inner.run(invocation), (error) => Effect.sync(() => attemptFailed(error)))
+    )
+  )
+
+  const route = ({ provider, model }: Model, limits?: RateLimit.Options) => {
+    const access = simulated ? pretend(provider) : { baseUrl: provider === primary.provider ? baseUrl : undefined }
+    return (provider === "anthropic" ? Anthropic : OpenAi)
+      .layer({ model, ...access })
+      .pipe(
+        reportFailures,
+        RateLimit.enforce({ ...limits, maxWait: LONGEST_WAIT_MS }),
+        CircuitBreaker.protect(breaker),
+        Retry.using(Backoff.standard({ retries: RETRIES }))
+      )
+  }
+
+  return fallbacks
+    .reduce((chain, next) => chain.pipe(Fallback.to(route(next), { when: changesRoute })), route(primary, limits))
+    .pipe(Layer.provide(Store.layerMemory))
+}

@@ -1,0 +1,61 @@
+/** What is said when a run ends. */
+import * as Duration from "effect/Duration"
+import type { JobError } from "../jobs/JobError.js"
+import type { Ending } from "../jobs/Runner.js"
+import { toDo } from "../jobs/Tally.js"
+import { type LlmError, routeErrors } from "../llm/LlmError.js"
+import type { Snapshot } from "./progress.js"
+import * as Text from "./text.js"
+
+export type Outcome = Ending | JobError | { readonly _tag: "Interrupted" }
+
+const causes = (error: LlmError): ReadonlyArray<string> =>
+  routeErrors(error).map((one) => `  ${one._tag} on ${one.message}`)
+
+const resets = (error: LlmError, nowMs: number): ReadonlyArray<string> =>
+  routeErrors(error).flatMap((one) =>
+    one._tag !== "CircuitOpen" && "retryAfter" in one && one.retryAfter && Duration.lessThan(one.retryAfter, "366 days")
+      ? [`  ${one.route} resets at ${new Date(nowMs + Duration.toMillis(one.retryAfter)).toISOString()}.`]
+      : []
+  )
+
+const reason = (outcome: Outcome, nowMs: number): ReadonlyArray<string> => {
+  switch (outcome._tag) {
+    case "Finished":
+      return []
+    case "Interrupted":
+      return ["Interrupted."]
+    case "JobError":
+      return [`Stopped: ${outcome.message}`]
+    case "Spent":
+      return ["Stopped: no route is left.", ...causes(outcome.error), ...resets(outcome.error, nowMs)]
+    case "Stalled":
+      return ["Gave up: no row has finished in the time allowed by --give-up-after.", ...causes(outcome.error)]
+  }
+}
+
+const listed = (counts: ReadonlyMap<string, number>): string =>
+  Array.from(counts, ([name, count]) => `${name} ${Text.number(count)}`).join(", ")
+
+export const summary = (snapshot: Snapshot, outcome: Outcome, nowMs: number): ReadonlyArray<string> => {
+  const { tally, routes, elapsedMs } = snapshot
+  const { kept, succeeded, failed, cutShort } = tally
+  const left = toDo(tally)
+  const throttled = routes.reduce((sum, { limiter }) => sum + (limiter?.throttled ?? 0), 0)
+  const perMinute = ((succeeded + failed) * 60_000) / Math.max(1, elapsedMs)
+  const facts: ReadonlyArray<readonly [string, string | false]> = [
+    ["Kept", kept > 0 && `${Text.rows(kept)} from an earlier run`],
+    ["Routes", succeeded > 0 && listed(tally.served)],
+    ["Errors", failed > 0 && listed(tally.errors)],
+    ["Cut", cutShort > 0 && `${Text.rows(cutShort)} ended at the limit on output tokens`],
+    ["Tokens", `${Text.number(tally.inputTokens)} in, ${Text.number(tally.outputTokens)} out`],
+    ["429s", Text.number(throttled)],
+    ["Time", `${Text.time(elapsedMs)}, ${Text.number(perMinute)} rows a minute`]
+  ]
+  return [
+    ...reason(outcome, nowMs),
+    `${Text.rows(tally.rows)}: ${Text.number(kept + succeeded)} succeeded, ${Text.number(failed)} failed` +
+      (left > 0 ? `, ${Text.number(left)} still to do` : ""),
+    ...facts.flatMap(([label, fact]) => (fact === false ? [] : [`  ${label.padEnd(8)}${fact}`]))
+  ]
+}

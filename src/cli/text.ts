@@ -1,0 +1,18 @@
+/** Numbers, times and other people's words, as they appear on a terminal. */
+
+/** Control characters in an id, a path or a provider's message would otherwise drive the terminal. */
+export const printable = (text: string): string => text.replace(/(?!\n)[\p{Cc}\p{Bidi_Control}]/gu, "\uFFFD")
+
+export const number = (value: number): string => Math.round(value).toLocaleString("en-US")
+
+export const rows = (count: number): string => `${number(count)} ${count === 1 ? "row" : "rows"}`
+
+/** "4.2s", "42s", "3m 05s" or "2h 07m". */
+export const time = (ms: number): string => {
+  if (ms < 9950) return `${(ms / 1000).toFixed(1)}s`
+  const seconds = Math.round(ms / 1000)
+  if (seconds < 60) return `${seconds}s`
+  const pair = (count: number, large: string, small: string) =>
+    `${Math.floor(count / 60)}${large} ${String(count % 60).padStart(2, "0")}${small}`
+  return seconds < 3600 ? pair(seconds, "m", "s") : pair(Math.round(seconds / 60), "h", "m")
+}

@@ -1,0 +1,106 @@
+import { Effect } from "effect"
+import { Simulator } from "effect-spillway/testing"
+import { readdirSync } from "node:fs"
+import { describe, expect, it, vi } from "vitest"
+import { promptOf, workspace } from "./process.js"
+
+const run = "run in.jsonl --out out.jsonl --model anthropic:main"
+const key = { ANTHROPIC_API_KEY: "test-key" }
+
+const serving = (options: Simulator.ServeOptions, use: (server: Simulator.Server) => Promise<void>) =>
+  Effect.runPromise(
+    Effect.scoped(Effect.flatMap(Simulator.serve(options), (server) => Effect.promise(() => use(server))))
+  )
+
+it("takes 2,000 prompts through the mock, under a limit that binds and an outage", async (context) => {
+  const { prompts, mock, spillway, results, write } = workspace(context)
+  prompts(2000)
+  write("mock.json", JSON.stringify({ outages: [{ model: "main", fromCall: 600, untilCall: 900 }] }))
+  const url = await mock("--rpm 4800 --fill 0 --latency 20ms --per-token 0 --options mock.json")
+  const { code, stdout, stderr } = await spillway(`${run} --fallback anthropic:spare --base-url ${url}`, key)
+
+  expect([code, stdout]).toEqual([0, ""])
+  expect(stderr).toContain("pacing to the request limit")
+  expect(stderr).toContain("2,000 rows: 2,000 succeeded, 0 failed")
+  expect(results().map((line) => [line.custom_id, line.text.slice(0, line.text.indexOf("?") + 1)])).toEqual(
+    Array.from({ length: 2000 }, (_, at) => [`r${at}`, promptOf(at)])
+  )
+  expect(new Set(results().map((line) => line.route))).toEqual(new Set(["anthropic:main", "anthropic:spare"]))
+})
+
+it("sends fewer than 200 of 600 rows to a primary that is down, and finds another provider by its variable", (context) =>
+  serving({ outages: [{ model: "main" }] }, async ({ url, simulator }) => {
+    const { prompts, spillway, results } = workspace(context)
+    prompts(600)
+    const env = { ...key, OPENAI_API_KEY: "test-key", OPENAI_BASE_URL: `${url}/v1` }
+    expect((await spillway(`${run} --fallback openai:spare --base-url ${url}`, env)).code).toBe(0)
+    expect(results().filter((line) => line.route === "openai:spare")).toHaveLength(600)
+    expect(Effect.runSync(simulator.stats).models.main!.received).toBeLessThan(200)
+  }))
+
+it("keeps what is done on Ctrl-C, and resumes", (context) =>
+  serving({}, async ({ url, simulator }) => {
+    const { prompts, start, spillway, results } = workspace(context)
+    prompts(100)
+    const { child, ended } = start(`${run} --base-url ${url} --concurrency 2`, key)
+    await vi.waitFor(() => expect(results().length).toBeGreaterThan(2), { timeout: 30_000 })
+    child.kill("SIGINT")
+    expect(await ended).toMatchObject({
+      code: 1,
+      stderr: expect.stringMatching(/Interrupted[^]+still to do[^]+is kept/)
+    })
+    expect((await spillway(`${run} --base-url ${url}`, key)).code).toBe(0)
+    expect(results()).toHaveLength(100)
+    expect(Effect.runSync(simulator.stats).received).toBeLessThanOrEqual(102)
+  }))
+
+it("stops at a refused key, without printing it", (context) =>
+  serving({ apiKey: "another" }, async ({ url }) => {
+    const { prompts, spillway, results } = workspace(context)
+    prompts(300)
+    const { code, stderr } = await spillway(`${run} --base-url ${url}`, key)
+    expect([code, results()]).toEqual([1, []])
+    expect(stderr).toMatch(/Unauthorized[^]+300 still to do/)
+    expect(stderr).not.toContain("test-key")
+  }))
+
+it("simulates all three line forms with no key, and exits 1 when a row fails", async (context) => {
+  const { write, spillway, results } = workspace(context)
+  const messages = [{ role: "user", content: "Hello" }]
+  const lines = [
+    { id: 1, prompt: "Hello" },
+    { custom_id: "a", params: { model: "other", max_tokens: 3, messages } },
+    { custom_id: "o", method: "POST", url: "/v1/chat/completions", body: { model: "other", messages } },
+    { id: "long", prompt: "word ".repeat(300_000) }
+  ]
+  write("in.jsonl", lines.map((line) => JSON.stringify(line)).join("\n"))
+  expect((await spillway(`${run} --simulate --max-tokens 5`)).code).toBe(1)
+  expect(results()).toMatchObject([
+    { custom_id: 1, model: "main", usage: { outputTokens: 5 }, simulated: true },
+    { custom_id: "a", model: "main", usage: { outputTokens: 3 } },
+    { custom_id: "o", model: "main", usage: { outputTokens: 5 } },
+    { custom_id: "long", status: "failed", error: { _tag: "ContextTooLong" } }
+  ])
+})
+
+describe.concurrent("misuse exits 2, names the cause and writes nothing", () => {
+  it.for([
+    [run, "ANTHROPIC_API_KEY"],
+    [`${run} --simulate --rpm 0`, "--rpm"],
+    [`${run} --simulate --fallback gpt`, "--fallback"],
+    [`${run} --simulate --speed 3`, "--speed"],
+    ["run none.jsonl --out out.jsonl --model openai:m --simulate", "Cannot read none.jsonl"],
+    ["run bad.jsonl --out out.jsonl --model openai:m --simulate", "bad.jsonl, line 2"],
+    ["run in.jsonl --out ./in.jsonl --model openai:m --simulate", "is the input file"],
+    ["run in.jsonl --out none/out.jsonl --model openai:m --simulate", "Cannot write --out"],
+    ["mock --outage 9s-3s", "--outage"]
+  ] as const)("%s", async ([command, cause], context) => {
+    const { prompts, write, spillway, folder } = workspace(context)
+    prompts(1)
+    write("bad.jsonl", '{"id":1,"prompt":"a"}\n{"id":2,')
+    const { code, stderr } = await spillway(command)
+    expect(stderr).toContain(cause)
+    expect(stderr).not.toMatch(/^\s+at /m)
+    expect([code, readdirSync(folder).toSorted()]).toEqual([2, ["bad.jsonl", "in.jsonl"]])
+  })
+})
