@@ -47,11 +47,12 @@ const WINDOW_CALLS = 3
 /** Results leave the window in slices of this share of it. */
 const SLICE = 0.1
 
-/** The next state if the call may go, in which its generation is its ticket; otherwise `undefined`. */
-export const admit = (self: Breaker, nowMs: number, settings: Settings): Breaker | undefined => {
-  if (self.state === "closed") return self
+export type Tripped = Exclude<Breaker, { state: "closed" }>
+
+/** The next state if a call may go as a probe, and otherwise `undefined`. A call's ticket is the generation. */
+export const probe = (self: Tripped, nowMs: number, settings: Settings): Breaker | undefined => {
   if (nowMs >= self.untilMs) {
-    // Late probes keep their generation: a slow answer is still news of this outage.
+    // Overdue probes keep their generation: a slow answer is still news of this outage.
     const generation = self.generation + (self.state === "open" ? 1 : 0)
     return { ...self, state: "halfOpen", generation, probing: 1, untilMs: nowMs + settings.probeTimeoutMs }
   }

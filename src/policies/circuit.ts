@@ -36,7 +36,7 @@ export const makeCircuit = (
 ): Circuit => {
   let breaker = Breaker.initial
 
-  const refusal = ({ state, untilMs, openedBy }: Exclude<Breaker.Breaker, { state: "closed" }>, nowMs: number) =>
+  const refusal = ({ state, untilMs, openedBy }: Breaker.Tripped, nowMs: number) =>
     new CircuitOpen({
       route,
       openedBy,
@@ -56,9 +56,11 @@ export const makeCircuit = (
         Effect.clockWith((clock): Effect.Effect<A, E | CircuitOpen, R> => {
           const now = () => clock.unsafeCurrentTimeMillis()
           let sentAtMs = now()
-          const admitted = Breaker.admit(breaker, sentAtMs, settings)
-          if (admitted === undefined && breaker.state !== "closed") return Effect.fail(refusal(breaker, sentAtMs))
-          breaker = admitted ?? breaker
+          if (breaker.state !== "closed") {
+            const probing = Breaker.probe(breaker, sentAtMs, settings)
+            if (probing === undefined) return Effect.fail(refusal(breaker, sentAtMs))
+            breaker = probing
+          }
           const { generation, state } = breaker
           const trial: Trial = {
             sent: () => {

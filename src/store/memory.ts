@@ -11,11 +11,10 @@ interface Account {
 const atNow = <A>(step: (nowMs: number) => A): Effect.Effect<A> =>
   Effect.clockWith((clock) => Effect.succeed(step(clock.unsafeCurrentTimeMillis())))
 
-const levelsOf = ({ given, stated, newestHeard, pausedUntilMs }: Quota.Quota, nowMs: number): Levels => ({
+const levelsOf = ({ given, stated, newestHeard }: Quota.Quota): Levels => ({
   given,
   stated,
-  learned: newestHeard > 0,
-  pausedMs: Math.max(0, pausedUntilMs - nowMs)
+  learned: newestHeard > 0
 })
 
 export const makeMemory = (): StoreService => {
@@ -41,13 +40,13 @@ export const makeMemory = (): StoreService => {
       atNow((nowMs): Reservation => {
         const account = update(key, nowMs, rules, reports)
         const wait = Quota.obstacle(account.quota, nowMs, rules, demand)
-        if (wait !== undefined) return { _tag: "Wait", ...wait, levels: levelsOf(account.quota, nowMs) }
+        if (wait !== undefined) return { _tag: "Wait", ...wait, levels: levelsOf(account.quota) }
         const [quota, lease] = Quota.grant(account.quota, nowMs, demand)
         account.quota = quota
         account.leases.set(lease.number, lease)
-        return { _tag: "Granted", lease: lease.number, levels: levelsOf(quota, nowMs) }
+        return { _tag: "Granted", lease: lease.number, levels: levelsOf(quota) }
       }),
 
-    report: (key, rules, reports) => atNow((nowMs) => levelsOf(update(key, nowMs, rules, reports).quota, nowMs))
+    report: (key, rules, reports) => atNow((nowMs) => levelsOf(update(key, nowMs, rules, reports).quota))
   }
 }

@@ -3,14 +3,12 @@ import * as Context from "effect/Context"
 import type * as Effect from "effect/Effect"
 import type * as Quota from "../core/quota.js"
 
-/** A quota's buckets, with their levels as of the answer. */
+/** A quota's buckets, as of the store's answer. */
 export interface Levels {
   readonly given: Quota.Buckets
   readonly stated: Quota.Buckets
   /** Whether `stated` comes from headers rather than a guess. */
   readonly learned: boolean
-  /** How much is left of a pause. */
-  readonly pausedMs: number
 }
 
 export type Reservation =

@@ -55,9 +55,11 @@ const reportOf = ({ lease, used, accepted, readings }: Permit, pauseMs: number, 
 
 export class Admission {
   /** As of the store's last answer. */
-  levels: Levels = { given: Quota.empty.given, stated: Quota.empty.stated, learned: false, pausedMs: 0 }
+  levels: Levels = { given: Quota.empty.given, stated: Quota.empty.stated, learned: false }
   pacer = Pacer.initial
   used = zero
+  /** The store keeps the pause too, but the pacer is asked first and must not hide it. */
+  private pausedUntilMs = 0
   private headroom = Headroom.initial
   /** Summed over the calls whose estimates nothing has confirmed yet. */
   private variance = zero
@@ -73,6 +75,8 @@ export class Admission {
 
   /** One at a time, and uninterruptibly: the permit must reach someone who will settle it. */
   attempt(nowMs: number, quote: Quote, queued: boolean): Effect.Effect<Permit | Wait> {
+    if (nowMs < this.pausedUntilMs)
+      return Effect.succeed({ _tag: "Wait", waitMs: this.pausedUntilMs - nowMs, on: "pause" })
     const { cost, outputPerMs } = quote
     const context = { startsBlind: this.startsBlind, queued, statedPace: this.statedPace(cost) }
     const wait = Pacer.obstacle(this.pacer, nowMs, context)
@@ -147,6 +151,7 @@ export class Admission {
     const cause = full ? "full" : dry.length > 0 ? "stated" : "unknown"
     const [pacer, pauseMs] = Pacer.refuse(this.pacer, nowMs, stamp, { retryAfterMs, cause })
     this.pacer = pacer
+    this.pausedUntilMs = Math.max(this.pausedUntilMs, nowMs + pauseMs)
     return pauseMs
   }
 

@@ -221,7 +221,7 @@ export class Gate {
   private stall(head: Waiter, nowMs: number, wait: Wait, alarm: Alarm): Effect.Effect<void> {
     this.hold(nowMs, wait.on)
     const waiting = this.queue.length
-    const outOfUse = this.admission.levels.pausedMs > LONGEST_PAUSE_MS && head.visit.terms.maxWaitMs === undefined
+    const outOfUse = wait.on === "pause" && wait.waitMs > LONGEST_PAUSE_MS && head.visit.terms.maxWaitMs === undefined
     // The other waits can end at any moment, with an answer or the end of a call.
     const firm = wait.waitMs < Infinity && wait.on !== "start"
     if (outOfUse || (firm && nowMs + wait.waitMs > head.giveUpAtMs)) this.shed(head, wait)

@@ -1,0 +1,160 @@
+import { expect, it } from "@effect/vitest"
+import { Duration, Effect, Fiber, TestClock } from "effect"
+import {
+  Backoff,
+  CircuitBreaker,
+  Fallback,
+  InvalidRequest,
+  type LlmError,
+  ModelNotFound,
+  OverBudget,
+  type Provider,
+  QuotaExhausted,
+  RateLimit,
+  Retry,
+  Unauthorized
+} from "effect-spillway"
+import { ask, down, during, fake, many, primary, say, throttled, timed, using, write } from "../support/fake.js"
+
+const state = Effect.map(primary, (route) => route.breaker?.state)
+const breaker = CircuitBreaker.protect({ minimumCalls: 5, cooldown: "10 seconds" })
+const trip = many(5, () => Effect.flip(ask("fail")))
+
+/** A route whose prompt says how it fares. */
+const obedient = () =>
+  fake("a", ({ prompt, report }) => {
+    const fates: Record<string, Effect.Effect<Provider.Completion, LlmError>> = {
+      ok: say("ok"),
+      fail: down(),
+      "fail late": Effect.delay(down(), "1 second"),
+      "ok late": Effect.delay(say("ok"), "12 seconds"),
+      hang: Effect.never,
+      ramble: Effect.zipRight(write(report, "…"), Effect.never),
+      throttle: throttled(),
+      "400": new InvalidRequest({ route: "a", detail: "" }),
+      budget: new OverBudget({ route: "a", detail: "" })
+    }
+    return fates[prompt]!
+  })
+
+it.effect("opens on a sustained failure rate, refuses unsent, and closes after a good probe", () => {
+  const model = obedient()
+  return Effect.gen(function* () {
+    yield* trip
+    expect(yield* Effect.flip(ask("ok"))).toMatchObject({
+      _tag: "CircuitOpen",
+      openedBy: "Unavailable",
+      retryAfter: Duration.seconds(10)
+    })
+    expect(model.times).toHaveLength(5)
+    yield* TestClock.adjust("10 seconds")
+    yield* Effect.flip(ask("fail"))
+    expect((yield* primary).breaker?.retryAfter).toEqual(Duration.seconds(20))
+    yield* TestClock.adjust("20 seconds")
+    yield* ask("ok")
+    expect(yield* state).toBe("closed")
+  }).pipe(using(model.layer.pipe(breaker)))
+})
+
+it.effect("stays closed under scattered failures, 429s, bad requests and failures far apart", () =>
+  Effect.gen(function* () {
+    for (let i = 0; i < 100; i++) yield* Effect.either(ask(i % 4 === 3 ? "fail" : "ok"))
+    for (let i = 0; i < 40; i++) yield* Effect.flip(ask(i % 2 === 0 ? "throttle" : "400"))
+    for (let i = 0; i < 20; i++) yield* Effect.zipRight(TestClock.adjust("40 seconds"), Effect.flip(ask("fail")))
+    expect(yield* state).toBe("closed")
+  }).pipe(using(obedient().layer.pipe(breaker)))
+)
+
+it.effect("a busy past does not hide an outage", () =>
+  Effect.gen(function* () {
+    yield* many(2000, () => ask("ok"))
+    yield* many(8, () => Effect.flip(ask("fail")))
+    expect(yield* state).toBe("open")
+  }).pipe(using(obedient().layer.pipe(breaker)))
+)
+
+it.effect.each([QuotaExhausted, Unauthorized, ModelNotFound].map((Error) => new Error({ route: "a", detail: "" })))(
+  "one $_tag opens it, and it says why",
+  (error) =>
+    Effect.gen(function* () {
+      yield* Effect.flip(ask())
+      expect(yield* Effect.flip(ask())).toMatchObject({ _tag: "CircuitOpen", openedBy: error._tag })
+    }).pipe(using(fake("a", () => error).layer.pipe(breaker)))
+)
+
+it.effect("late results do not move it, and of 100 callers one probes", () => {
+  const model = obedient()
+  return Effect.gen(function* () {
+    const early = yield* Effect.fork(ask("ok late"))
+    yield* during(
+      "11 seconds",
+      many(6, () => Effect.flip(ask("fail late")))
+    )
+    yield* Effect.fork(many(100, () => Effect.either(ask("hang"))))
+    yield* TestClock.adjust("2 seconds")
+    yield* Fiber.join(early)
+    expect(model.prompts.filter((prompt) => prompt === "hang")).toHaveLength(1)
+    expect(yield* state).toBe("halfOpen")
+  }).pipe(using(model.layer.pipe(breaker)))
+})
+
+it.effect.each<[string, boolean, number]>([
+  ["hang", false, 30_000],
+  ["hang", true, 0],
+  ["400", false, 0],
+  ["budget", false, 0],
+  ["ramble", false, 0]
+])("after a probe that does %j (aborted: %s), another call goes within %i ms", ([prompt, abort, withinMs]) =>
+  Effect.gen(function* () {
+    yield* trip
+    yield* TestClock.adjust("10 seconds")
+    const probe = yield* Effect.fork(ask(prompt))
+    yield* TestClock.adjust(withinMs)
+    if (abort) yield* Fiber.interrupt(probe)
+    yield* ask("ok")
+    expect(yield* state).toBe("closed")
+  }).pipe(using(obedient().layer.pipe(breaker)))
+)
+
+it.effect("when it opens, calls in the limiter and in a backoff leave for the fallback, and a sent call runs on", () =>
+  Effect.gen(function* () {
+    const sent = yield* Effect.fork(timed(ask("ok late")))
+    const backingOff = yield* Effect.fork(timed(ask("fail")))
+    yield* Effect.fork(ask("fail late"))
+    const queued = yield* Effect.fork(timed(ask("ok")))
+    yield* TestClock.adjust("1 minute")
+    const [[inQueue, leftAt], inBackoff] = [yield* Fiber.join(queued), yield* Fiber.join(backingOff)]
+    expect(inQueue.route).toBe("b")
+    expect(leftAt).toBeLessThan(3000)
+    expect(inBackoff).toMatchObject([{ route: "b" }, leftAt])
+    expect(yield* Fiber.join(sent)).toMatchObject([{ route: "a" }, 12_000])
+  }).pipe(
+    using(
+      obedient().layer.pipe(
+        RateLimit.enforce({ rpm: 3 }),
+        CircuitBreaker.protect({ minimumCalls: 2 }),
+        Retry.using(Backoff.standard({ base: "20 seconds" })),
+        Fallback.to(fake("b").layer)
+      )
+    )
+  )
+)
+
+it.effect("only time since sending counts as slow", () =>
+  Effect.gen(function* () {
+    yield* during(
+      "3 minutes",
+      many(3, () => ask("ok"))
+    )
+    expect(yield* state).toBe("closed")
+    yield* during("3 minutes", ask("ok late"))
+    expect(yield* state).not.toBe("closed")
+  }).pipe(
+    using(
+      obedient().layer.pipe(
+        RateLimit.enforce({ rpm: 1 }),
+        CircuitBreaker.protect({ minimumCalls: 1, slowCall: "10 seconds" })
+      )
+    )
+  )
+)

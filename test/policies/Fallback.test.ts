@@ -1,0 +1,94 @@
+import { expect, it } from "@effect/vitest"
+import { Chunk, Effect, Stream } from "effect"
+import { Fallback, InvalidRequest, Llm, RateLimit } from "effect-spillway"
+import { ask, down, fake, say, throttled, usage, using, write } from "../support/fake.js"
+
+const dead = (name: string) => fake(name, () => down(name)).layer
+const events = Effect.map(Stream.runCollect(Stream.either(Llm.stream({ prompt: "hi" }))), (all) =>
+  Chunk.toArray(all).map((each) => (each._tag === "Left" ? each.left : each.right))
+)
+
+it.effect("walks a chain of four", () =>
+  Effect.gen(function* () {
+    expect(yield* ask()).toMatchObject({ route: "d", attempts: 4 })
+    expect((yield* Llm.routes).map((route) => route.name)).toEqual(["a", "b", "c", "d"])
+  }).pipe(using(dead("a").pipe(Fallback.to(dead("b")), Fallback.to(dead("c")), Fallback.to(fake("d").layer))))
+)
+
+it.effect.each([
+  dead("a").pipe(Fallback.to(dead("b")), Fallback.to(dead("c"))),
+  dead("a").pipe(Fallback.to(dead("b").pipe(Fallback.to(dead("c")))))
+])("lists every route's error flat, primary first, however the chain is nested", (layer) =>
+  Effect.gen(function* () {
+    const error = yield* Effect.flip(ask())
+    expect(error).toMatchObject({ _tag: "AllRoutesFailed", errors: [{ route: "a" }, { route: "b" }, { route: "c" }] })
+    expect(error.message).toMatch(/on a: unavailable.*on b: .*on c: /s)
+  }).pipe(using(layer))
+)
+
+it.effect("the caller's mistake goes no further, and keeps its tag", () => {
+  const mistake = new InvalidRequest({ route: "b", detail: "" })
+  return Effect.gen(function* () {
+    expect(yield* Effect.flip(ask())).toBe(mistake)
+  }).pipe(using(dead("a").pipe(Fallback.to(fake("b", () => mistake).layer), Fallback.to(fake("c").layer))))
+})
+
+it.effect("`when` decides", () =>
+  Effect.gen(function* () {
+    expect((yield* Effect.flip(ask("throttle")))._tag).toBe("RateLimited")
+    expect((yield* ask("fail")).route).toBe("b")
+  }).pipe(
+    using(
+      fake("a", ({ prompt }) => (prompt === "fail" ? down() : throttled())).layer.pipe(
+        Fallback.to(fake("b").layer, { when: (error) => error._tag !== "RateLimited" })
+      )
+    )
+  )
+)
+
+it.effect("a route that opens and dies leaves no trace in the stream", () =>
+  Effect.gen(function* () {
+    expect(yield* events).toMatchObject([{ _tag: "Start", route: "b" }, { text: "from b" }, { _tag: "Finish" }])
+  }).pipe(
+    using(
+      fake("a", ({ report }) => {
+        report({ _tag: "Headers", accepted: true, readings: {} })
+        report({ _tag: "Usage", usage: usage(10, 1) })
+        return down()
+      }).layer.pipe(
+        Fallback.to(fake("b", ({ report }) => Effect.zipRight(write(report, "from b"), say("from b"))).layer)
+      )
+    )
+  )
+)
+
+it.effect("a stream that has delivered text fails rather than start again", () => {
+  const backup = fake("b")
+  return Effect.gen(function* () {
+    expect(yield* events).toMatchObject([{ _tag: "Start", route: "a" }, { text: "half" }, { _tag: "Unavailable" }])
+    expect(backup.times).toEqual([])
+  }).pipe(
+    using(
+      fake("a", ({ report }) => Effect.zipRight(write(report, "half"), down())).layer.pipe(Fallback.to(backup.layer))
+    )
+  )
+})
+
+it.effect("each route gets its own cap, or is skipped, before it waits for quota", () => {
+  const route = (name: string, capacity: object) =>
+    fake(name, ({ request }) => say(`${name} ${request.maxTokens}`), { capacity }).layer.pipe(
+      RateLimit.enforce({ rpm: 1 })
+    )
+  return Effect.gen(function* () {
+    expect((yield* ask("word ".repeat(105_000), { maxTokens: 64_000 })).text).toBe("d 8000")
+    expect((yield* ask("short", { maxTokens: 64_000 })).text).toBe("b 64000")
+  }).pipe(
+    using(
+      dead("a").pipe(
+        Fallback.to(route("b", { contextWindow: 64_000 })),
+        Fallback.to(route("c", { maxOutputTokens: 8000, aboveMaxOutput: "skip" })),
+        Fallback.to(route("d", { maxOutputTokens: 8000 }))
+      )
+    )
+  )
+})
