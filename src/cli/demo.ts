@@ -41,7 +41,7 @@ export const demo = Command.make("demo", {}, () =>
 
     Screen.print(
       `Tagging ${Text.number(job.tally.rows)} reviews on a simulated provider, with no key and no network.`,
-      "Spillway is told no limits. The provider will throttle it once, then go down for a while.",
+      "Spillway is told no limits. The provider will throttle it, then go down.",
       ""
     )
     const news = News.make()
@@ -50,8 +50,8 @@ export const demo = Command.make("demo", {}, () =>
     yield* Effect.provide(watch(job, news), Layer.orDie(Layer.provide(stack, Simulator.layer(provider))))
     Screen.print(
       "",
-      "Now with your own file:",
-      "  spillway run prompts.jsonl --out results.jsonl --model anthropic:claude-sonnet-5-5 --simulate"
+      "Now with your own file (add --simulate to rehearse it):",
+      "  spillway run in.jsonl --out out.jsonl --model anthropic:claude-sonnet-5-5"
     )
   }).pipe(Effect.scoped)
 ).pipe(Command.withDescription("Watch pacing, a 429, an outage and the recovery, with no key."))

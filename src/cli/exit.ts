@@ -11,6 +11,8 @@ export class Incomplete extends Data.TaggedError("Incomplete") {}
 const describe = (error: ConfigError.ConfigError): string => {
   if (ConfigError.isAnd(error) || ConfigError.isOr(error)) return `${describe(error.left)}; ${describe(error.right)}`
   const name = error.path.join(".")
+  if (ConfigError.isMissingData(error) && name !== "")
+    return `${name} is not set. Set it, or try the run with --simulate`
   return error.message.includes(name) ? error.message : `${name}: ${error.message}`
 }
 

@@ -1,6 +1,6 @@
 /** Turns what the routes do into a few lines worth keeping: pacing, 429s, failures, breakers and fallbacks. */
 import * as Duration from "effect/Duration"
-import { dimensions } from "../core/amounts.js"
+import { dimensions, MINUTE_MS } from "../core/amounts.js"
 import { type LlmError, routeErrors } from "../llm/LlmError.js"
 import type { RouteStatus } from "../llm/Route.js"
 import { constraints, type Snapshot } from "./progress.js"
@@ -21,13 +21,18 @@ export interface News {
 const pacing = ({ name, limiter }: RouteStatus): string | undefined => {
   const dimension = dimensions.find((one) => one === limiter?.waitingFor)
   const state = dimension && limiter?.limits[dimension]
-  if (dimension === undefined || state === undefined) return undefined
-  if (Duration.lessThan(limiter?.heldBy[dimension] ?? 0, PACING_MS)) return undefined
-  const per = Duration.equals(state.window, "1 minute")
-    ? "a minute"
-    : `in ${Text.time(Duration.toMillis(state.window))}`
-  return `${name}: pacing to ${constraints[dimension]}, ${Text.number(state.limit)} ${per} (${state.source})`
+  if (limiter === undefined || dimension === undefined || state === undefined) return undefined
+  const windowMs = Duration.toMillis(state.window)
+  const heldMs = Duration.toMillis(limiter.heldBy[dimension] ?? 0)
+  // A 429 can leave any bucket empty for a while. The limit that sets the pace is one whose refill is being spent.
+  const spent = limiter.used[dimension] >= (state.limit * heldMs) / windowMs / 2
+  if (heldMs < PACING_MS || !spent) return undefined
+  const per = windowMs === MINUTE_MS ? "/min" : ` in ${Text.time(windowMs)}`
+  return `${name}: pacing to ${constraints[dimension]}, ${Text.number(state.limit)}${per} (${state.source})`
 }
+
+/** The model's name is enough to tell the routes apart, and keeps a line within a terminal. */
+const shortened = (line: string): string => line.replace(/^\w+:(?=\S)/, "")
 
 export const make = (): News => {
   const troubles = new Map<string, string>()
@@ -37,8 +42,8 @@ export const make = (): News => {
   return {
     attemptFailed: (error) => {
       for (const one of routeErrors(error)) {
-        const status = "status" in one && one.status !== undefined ? ` [HTTP ${one.status}]` : ""
-        troubles.set(`${one.route} ${one._tag}`, `${one.message}${status}`)
+        const status = "status" in one && one.status !== undefined ? ` (HTTP ${one.status})` : ""
+        troubles.set(`${one.route} ${one._tag}`, `${one.route}: ${one._tag}${status}: ${one.detail}`)
       }
     },
     since: ({ elapsedMs, routes, tally }) => {
@@ -62,7 +67,7 @@ export const make = (): News => {
         }
         if (at > 0 && tally.served.has(name)) say(`${name} serving`, `${name}: serving as the fallback`)
       })
-      return lines
+      return lines.map(shortened)
     }
   }
 }

@@ -35,6 +35,7 @@ const isDeeperThan = (levels: number, value: unknown): boolean =>
 /** The parser's own message is left out, because it quotes the line. */
 const objectOf = (text: string): Either.Either<Fields, string> => {
   const parsed = Either.try((): unknown => JSON.parse(text))
+  if (text.startsWith("[")) return Either.left("expected an object on each line (JSONL), not a JSON array")
   if (Either.isLeft(parsed)) return Either.left("not valid JSON. Each line must be one whole JSON object")
   if (!isRecord(parsed.right)) return Either.left('expected an object such as {"id": "a", "prompt": "…"}')
   if (isDeeperThan(MAX_DEPTH, parsed.right)) return Either.left(`nested deeper than the limit of ${MAX_DEPTH} levels`)

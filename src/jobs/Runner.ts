@@ -2,7 +2,7 @@
  * Runs a stream of rows through `Llm`. It knows nothing of where rows come from or where results go.
  *
  * The limiter sets the pace: a row is taken whenever fewer than `MAX_UNSENT` are waiting to be sent. A row whose call
- * fails through no fault of its own is put off, still counts as waiting, and goes again before any new row.
+ * fails through no fault of its own is put off, still counts as waiting, and goes again when it falls due.
  */
 import type * as Cause from "effect/Cause"
 import * as Duration from "effect/Duration"
@@ -68,6 +68,7 @@ export const run = <E1, E2, R>(
     const putOff = new Map<Task, number>()
     let sendCount = 0
     let startCount = 0
+    let latestWasRepeat = false
     let trouble: { readonly sinceMs: number; readonly error: LlmError } | undefined
     let stopped: Ending | undefined
     let crash: Cause.Cause<E2> | undefined
@@ -127,6 +128,7 @@ export const run = <E1, E2, R>(
     }
 
     const start = (task: Task): Effect.Effect<void> => {
+      latestWasRepeat = task.putOffs > 0
       putOff.delete(task)
       unsent.add(task)
       return Effect.flatMap(Effect.forkDaemon(Effect.interruptible(call(task))), (fiber) => {
@@ -144,10 +146,14 @@ export const run = <E1, E2, R>(
     const abort = (tasks: Iterable<Task>) => Fiber.interruptAll(Array.from(tasks).flatMap((at) => calls.get(at) ?? []))
     yield* Effect.addFinalizer(() => abort(calls.keys()))
 
+    /** The one that has failed least, since it makes the fairest probe of a route. */
     const nextDue = (): Task | undefined => {
       const nowMs = clock.unsafeCurrentTimeMillis()
-      for (const [task, dueMs] of putOff) if (dueMs <= nowMs && !calls.has(task)) return task
-      return undefined
+      let next: Task | undefined
+      for (const [task, dueMs] of putOff) {
+        if (dueMs <= nowMs && !calls.has(task) && task.putOffs < (next?.putOffs ?? Infinity)) next = task
+      }
+      return next
     }
 
     /** Restarts rows as they fall due until `ready` holds. False if the run has stopped. */
@@ -156,8 +162,9 @@ export const run = <E1, E2, R>(
         if (crash !== undefined) return Effect.failCause(crash)
         if (stopped !== undefined) return Effect.succeed(false)
         const due = calls.size < concurrency ? nextDue() : undefined
+        // Rows that keep failing take turns with new ones, or they could hold every slot.
+        if (ready() && (due === undefined || latestWasRepeat)) return Effect.succeed(true)
         if (due !== undefined) return Effect.zipRight(start(due), until(ready))
-        if (ready()) return Effect.succeed(true)
         changed.unsafeClose()
         return Effect.zipRight(changed.await, until(ready))
       })

@@ -1,6 +1,6 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Clock, Effect, Either, Layer, Stream } from "effect"
-import { Content, type Llm, Provider, Unavailable } from "effect-spillway"
+import { Backoff, CircuitBreaker, Content, Provider, Retry, Unavailable } from "effect-spillway"
 import { Simulator } from "effect-spillway/testing"
 import * as Stack from "../../src/cli/stack.js"
 import type { Result } from "../../src/jobs/Result.js"
@@ -143,7 +143,7 @@ describe("a route that is spent", () => {
 })
 
 describe("a row that always gets a 500", () => {
-  const breakingOn = (bad: ReadonlyArray<number>): Layer.Layer<Llm> =>
+  const breakingOn = (bad: ReadonlyArray<number>) =>
     Provider.layer({
       provider: "fake",
       model: "m",
@@ -151,12 +151,13 @@ describe("a row that always gets a 500", () => {
         bad.some((index) => Content.textOf(messages[0]!.content) === `row ${index}.`)
           ? new Unavailable({ route: "fake:m", detail: "", status: 500 })
           : Effect.delay(Effect.succeed({ content: [] }), 100)
-    })
+    }).pipe(CircuitBreaker.protect(), Retry.using(Backoff.standard({ retries: 3 })))
 
-  for (const bad of [[0], [19], [3, 4, 11, 19]]) {
-    timed(`fails with its error and does not hold the run: rows ${bad.join()}`, () =>
+  const cases = [[0], [19], [3, 4, 11, 19]].flatMap((bad) => [1, 100].map((concurrency) => ({ bad, concurrency })))
+  for (const { bad, concurrency } of cases) {
+    timed(`fails with its error and does not hold the run: rows ${bad.join()}, ${concurrency} at once`, () =>
       Effect.gen(function* () {
-        const { ending, tookMs, failed } = yield* drive(20, { concurrency: 2 })
+        const { ending, tookMs, failed } = yield* drive(20, { concurrency })
         expect([ending._tag, failed.toSorted((a, b) => a - b)]).toEqual(["Finished", bad])
         expect(tookMs).toBeLessThan(60_000)
       }).pipe(Effect.provide(breakingOn(bad)))
