@@ -27,7 +27,7 @@ const provider: Simulator.Options = {
 }
 
 /** Quicker than the defaults, to fit in a few seconds. */
-const breaker: Stack.Options["breaker"] = { window: "2 seconds", cooldown: "1 second" }
+const breaker: Stack.Options["breaker"] = { window: 10, cooldown: "1 second" }
 
 export const demo = Command.make("demo", {}, () =>
   Effect.gen(function* () {

@@ -10,7 +10,8 @@
 export interface Settings {
   readonly failureRate: number
   readonly minimumCalls: number
-  readonly windowMs: number
+  /** In calls, not time: a busy route's past cannot hide an outage, and slow failures on a quiet one add up. */
+  readonly window: number
   readonly cooldownMs: number
   readonly maxCooldownMs: number
   readonly probes: number
@@ -20,32 +21,31 @@ export interface Settings {
 /** `ignored` says nothing about the route's health. `fatal` opens the circuit at once. */
 export type Verdict = "success" | "failure" | "fatal" | "ignored"
 
-/** The latest results, oldest first, as runs of one kind: a healthy route needs one entry however busy it is. */
-interface Run {
-  readonly failed: boolean
-  readonly calls: number
-  readonly sinceMs: number
+/** The error that opened the circuit. */
+export interface Cause {
+  readonly tag: string
+  readonly detail: string
 }
 
 export type Breaker = { readonly generation: number } & (
-  | { readonly state: "closed"; readonly runs: ReadonlyArray<Run> }
-  | { readonly state: "open"; readonly untilMs: number; readonly cooldownMs: number; readonly openedBy: string }
+  | {
+      readonly state: "closed"
+      /** Results are numbered from 1; `failures` has the numbers of the latest failed ones. */
+      readonly calls: number
+      readonly failures: ReadonlyArray<number>
+    }
+  | { readonly state: "open"; readonly untilMs: number; readonly cooldownMs: number; readonly cause: Cause }
   | {
       readonly state: "halfOpen"
       readonly probing: number
       /** When the probes are given up for lost, and others may go. */
       readonly untilMs: number
       readonly cooldownMs: number
-      readonly openedBy: string
+      readonly cause: Cause
     }
 )
 
-export const initial: Breaker = { state: "closed", generation: 0, runs: [] }
-
-/** The window holds at most this many times `minimumCalls`, so a busy route's past cannot hide an outage. */
-const WINDOW_CALLS = 3
-/** Results leave the window in slices of this share of it. */
-const SLICE = 0.1
+export const initial: Breaker = { state: "closed", generation: 0, calls: 0, failures: [] }
 
 export type Tripped = Exclude<Breaker, { state: "closed" }>
 
@@ -61,35 +61,16 @@ export const probe = (self: Tripped, nowMs: number, settings: Settings): Breaker
     : undefined
 }
 
-const remember = (runs: ReadonlyArray<Run>, nowMs: number, failed: boolean, settings: Settings): Array<Run> => {
-  const last = runs.at(-1)
-  const extend = last?.failed === failed && nowMs - last.sinceMs < SLICE * settings.windowMs
-  const all = extend
-    ? runs.with(-1, { ...last, calls: last.calls + 1 })
-    : [...runs, { failed, calls: 1, sinceMs: nowMs }]
-  const kept: Array<Run> = []
-  let room = WINDOW_CALLS * settings.minimumCalls
-  for (const run of all.reverse()) {
-    if (room === 0 || nowMs - run.sinceMs > settings.windowMs) break
-    kept.push(run.calls <= room ? run : { ...run, calls: room })
-    room -= Math.min(room, run.calls)
-  }
-  return kept.reverse()
+export interface Result {
+  readonly generation: number
+  readonly verdict: Verdict
+  readonly cause: Cause
+  /** How long the provider said that a fatal error will last. */
+  readonly lastsMs: number
 }
 
-const trips = (runs: ReadonlyArray<Run>, { minimumCalls, failureRate }: Settings): boolean => {
-  const calls = runs.reduce((sum, run) => sum + run.calls, 0)
-  const failures = runs.reduce((sum, run) => sum + (run.failed ? run.calls : 0), 0)
-  return calls >= minimumCalls && failures >= failureRate * calls
-}
-
-export const record = (
-  self: Breaker,
-  nowMs: number,
-  settings: Settings,
-  result: { readonly generation: number; readonly verdict: Verdict; readonly cause: string }
-): Breaker => {
-  const { verdict, cause: openedBy } = result
+export const record = (self: Breaker, nowMs: number, settings: Settings, result: Result): Breaker => {
+  const { verdict, cause } = result
   if (result.generation !== self.generation || self.state === "open") return self
   const generation = self.generation + 1
   const open = (cooldownMs: number): Breaker => ({
@@ -97,18 +78,21 @@ export const record = (
     generation,
     untilMs: nowMs + cooldownMs,
     cooldownMs,
-    openedBy
+    cause
   })
   const longestMs = Math.max(settings.cooldownMs, settings.maxCooldownMs)
 
-  if (verdict === "fatal") return open(longestMs)
+  if (verdict === "fatal") return open(Math.max(longestMs, result.lastsMs))
   if (self.state === "halfOpen") {
     if (verdict === "ignored") return { ...self, probing: Math.max(0, self.probing - 1) }
-    return verdict === "success"
-      ? { state: "closed", generation, runs: [] }
-      : open(Math.min(2 * self.cooldownMs, longestMs))
+    return verdict === "success" ? { ...initial, generation } : open(Math.min(2 * self.cooldownMs, longestMs))
   }
   if (verdict === "ignored") return self
-  const runs = remember(self.runs, nowMs, verdict === "failure", settings)
-  return verdict === "failure" && trips(runs, settings) ? open(settings.cooldownMs) : { ...self, runs }
+
+  const calls = self.calls + 1
+  if (verdict === "success") return { ...self, calls }
+  const size = Math.max(settings.window, settings.minimumCalls)
+  const failures = [...self.failures.filter((call) => call > calls - size), calls]
+  const trips = calls >= settings.minimumCalls && failures.length >= settings.failureRate * Math.min(calls, size)
+  return trips ? open(settings.cooldownMs) : { ...self, calls, failures }
 }

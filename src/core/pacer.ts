@@ -31,11 +31,13 @@ export interface Pacer {
   readonly search: Search.Search
 }
 
+/** A call has just come, has had to wait, or can wait no longer. */
+export type Standing = "fresh" | "queued" | "hurried"
+
 export interface Context {
   /** False where there are no headers to wait for, so that given limits are open from the first call. */
   readonly startsBlind: boolean
-  /** Whether the call has had to wait. */
-  readonly queued: boolean
+  readonly standing: Standing
   /** The calls per millisecond that the stated limits would sustain; `Infinity` if there are none. */
   readonly statedPace: number
 }
@@ -78,7 +80,8 @@ const LONGEST_PAUSE_MS = 15_000
 
 const rampGapMs = ({ accepted, unanswered, episode, search }: Pacer, context: Context): number => {
   if (search.finding?.kind === "rate" || (episode === 0 && !context.startsBlind)) return 0
-  const releasing = episode > 0 && context.queued && accepted * FREE_SHARE < 1
+  if (context.standing === "hurried") return 0
+  const releasing = episode > 0 && context.standing === "queued" && accepted * FREE_SHARE < 1
   if (unanswered <= accepted * FREE_SHARE && !releasing) return 0
   if (accepted === 0 && unanswered > 0 && search.finding === undefined) {
     return unanswered < BLIND_CALLS ? BLIND_GAP_MS / Math.sqrt(unanswered) : Infinity
@@ -101,9 +104,9 @@ export const obstacle = (self: Pacer, nowMs: number, context: Context): Wait | u
 
 export const send = (self: Pacer, nowMs: number, context: Context): readonly [Pacer, Stamp] => {
   const gap = gapMs(self, nowMs, context)
-  const idle = self.inFlight === 0 && !context.queued
+  const idle = self.inFlight === 0 && context.standing === "fresh"
   const idleMs = self.idleMs + (idle ? Math.max(0, nowMs - self.activeUntilMs) : 0)
-  const onSchedule = context.queued && gap > 0
+  const onSchedule = context.standing === "queued" && gap > 0
   return [
     {
       ...self,

@@ -32,13 +32,15 @@ export interface Timeouts {
 
 /** What has happened to the call so far, on every route. All copies of an invocation share it. */
 export interface History {
-  readonly startedAtMs: number
-  attempts: number
-  /** Time spent at providers. */
-  sentForMs: number
   /** Output has reached the consumer of a stream, so the call must not be sent again. */
   delivered: boolean
-  /** The error on which a retry policy gave up. Another one around it lets that error pass. */
+  /** @internal */
+  readonly startedAtMs: number
+  /** @internal */
+  attempts: number
+  /** @internal Time spent at providers. */
+  sentForMs: number
+  /** @internal The error on which a retry policy gave up. Another one around it lets that error pass. */
   givenUpOn: LlmError | undefined
 }
 
@@ -46,10 +48,13 @@ export interface Invocation {
   readonly request: PreparedRequest
   readonly caller: Caller
   readonly history: History
+  /** @internal */
   readonly timeouts: Timeouts
-  /** Called synchronously; it must be quick and must not throw. */
+  /** @internal Set while another route stands behind this one: the time by which to stop waiting and hand over. */
+  readonly handOverAtMs: number | undefined
+  /** @internal Called synchronously; it must be quick and must not throw. */
   readonly notify: (signal: Signal) => void
-  /** Judges a route's reply, so that one that does not fit can fall back. */
+  /** @internal Judges a route's reply, so that one that does not fit can fall back. */
   readonly check: ((reply: Reply) => Effect.Effect<unknown, InvalidOutput>) | undefined
 }
 

@@ -75,9 +75,11 @@ export interface Route {
   readonly quotaKey: string
   readonly accounting: Accounting
   readonly capacity: Capacity
-  /** Fires when the route's breaker opens, so that calls waiting for the route can leave. */
+  /** @internal Fires when the route's breaker opens, so that calls waiting for the route can leave. */
   readonly opened: Broadcast<CircuitOpen>
+  /** @internal */
   readonly limiter?: Effect.Effect<LimiterState>
+  /** @internal */
   readonly breaker?: Effect.Effect<BreakerState>
 }
 

@@ -1,6 +1,7 @@
 /** Reads the two fields by which any error, ours or a user's, can steer a retry. */
 import * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
+import { CircuitOpen, OverBudget, Shed } from "./LlmError.js"
 import { isDuration } from "./options.js"
 
 export const isRetryable = (error: unknown): boolean =>
@@ -12,3 +13,10 @@ export const retryAfterMs = (error: unknown): number | undefined => {
   const ms = Math.ceil(Duration.toMillis(error.retryAfter))
   return ms > 0 ? ms : undefined
 }
+
+/** Refused by one of our policies, which says nothing about the service behind them. */
+export const isLocalRefusal = (error: unknown): boolean =>
+  error instanceof Shed || error instanceof CircuitOpen || error instanceof OverBudget
+
+/** How a user's own service says "slow down". */
+export const isThrottle = (error: unknown): boolean => retryAfterMs(error) !== undefined && !isLocalRefusal(error)

@@ -37,6 +37,7 @@ const DEADLINE_GRACE_MS = 100
 
 export const makeService = (handler: Handler): LlmService => {
   const route = nameOf(handler)
+  const dialects = new Set(["anthropic", "openai", ...handler.routes.map(({ provider }) => provider)])
   const invalid = (detail: string) => Effect.fail(new InvalidRequest({ route, detail }))
   const overdue = Effect.failSync(
     () => new TimedOut({ route, phase: "deadline", detail: "the call's deadline passed" })
@@ -51,12 +52,15 @@ export const makeService = (handler: Handler): LlmService => {
         if (caller.mistake !== undefined) return invalid(caller.mistake)
         const prepared = prepare(request)
         if (Either.isLeft(prepared)) return invalid(prepared.left)
+        const stranger = Object.keys(prepared.right.extras ?? {}).find((name) => !dialects.has(name))
+        if (stranger !== undefined) return invalid(`extras.${stranger}: expected one of ${[...dialects].join(", ")}`)
         const startedAtMs = clock.unsafeCurrentTimeMillis()
         const call = run({
           request: prepared.right,
           caller,
           history: { startedAtMs, attempts: 0, sentForMs: 0, delivered: false, givenUpOn: undefined },
           timeouts: {},
+          handOverAtMs: undefined,
           notify: constVoid,
           check: undefined
         })
@@ -89,11 +93,17 @@ export const makeService = (handler: Handler): LlmService => {
         Either.match(structured(schema, context), {
           onLeft: invalid,
           onRight: ({ outputSchema, decode }) =>
-            invoke(request, (invocation) =>
-              whole({ ...invocation, request: { ...invocation.request, outputSchema }, check: decode }).pipe(
-                Effect.flatMap((reply) => Effect.map(decode(reply), (value) => ({ ...reply, value })))
+            invoke(request, (invocation) => {
+              // The route has decoded the reply to judge it, unless a policy has since changed it or made it up.
+              let judged: { readonly text: string; readonly value: A } | undefined
+              const valueOf = (reply: Reply) =>
+                judged?.text === reply.text
+                  ? Effect.succeed(judged.value)
+                  : Effect.tap(decode(reply), (value) => void (judged = { text: reply.text, value }))
+              return whole({ ...invocation, request: { ...invocation.request, outputSchema }, check: valueOf }).pipe(
+                Effect.flatMap((reply) => Effect.map(valueOf(reply), (value) => ({ ...reply, value })))
               )
-            )
+            })
         })
       ),
 

@@ -5,8 +5,9 @@ import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import type { Verdict } from "../core/breaker.js"
 import { nameOf } from "../llm/Handler.js"
+import { isLocalRefusal, isThrottle } from "../llm/hints.js"
 import { observe } from "../llm/Invocation.js"
-import { type CircuitOpen, type LlmError, Shed } from "../llm/LlmError.js"
+import type { CircuitOpen, LlmError } from "../llm/LlmError.js"
 import * as Check from "../llm/options.js"
 import type { BreakerState } from "../llm/Route.js"
 import { type Circuit, makeCircuit } from "./circuit.js"
@@ -15,10 +16,10 @@ import * as Policy from "./Policy.js"
 export interface Options {
   /** The share of failures in the window at which it opens; 0.5 by default. */
   readonly failureRate?: number | undefined
-  /** It stays closed until the window holds this many calls; 10 by default. The window holds three times as many. */
+  /** It stays closed until it has this many results; 10 by default. */
   readonly minimumCalls?: number | undefined
-  /** Older results are forgotten; 1 minute by default. */
-  readonly window?: Duration.DurationInput | undefined
+  /** How many of the latest results count; 30 by default, and never fewer than `minimumCalls`. */
+  readonly window?: number | undefined
   /** How long it stays open at first; 5 seconds by default. It doubles with each failed probe. */
   readonly cooldown?: Duration.DurationInput | undefined
   /** The longest cooldown, and the one after a spent quota, a refused key or an unknown model; 1 minute by default. */
@@ -34,7 +35,7 @@ export interface Options {
 const Settings = Schema.Struct({
   failureRate: Check.or(Check.Fraction, 0.5),
   minimumCalls: Check.or(Check.Count, 10),
-  window: Check.or(Check.PositiveMillis, 60_000),
+  window: Check.or(Check.Count, 30),
   cooldown: Check.or(Check.PositiveMillis, 5000),
   maxCooldown: Check.or(Check.PositiveMillis, 60_000),
   probes: Check.or(Check.Count, 1),
@@ -48,7 +49,7 @@ const circuitOf = (name: string, settings: typeof Settings.Type, onOpen: (error:
     {
       failureRate: settings.failureRate,
       minimumCalls: settings.minimumCalls,
-      windowMs: settings.window,
+      window: settings.window,
       cooldownMs: settings.cooldown,
       maxCooldownMs: settings.maxCooldown,
       probes: settings.probes,
@@ -58,13 +59,16 @@ const circuitOf = (name: string, settings: typeof Settings.Type, onOpen: (error:
     onOpen
   )
 
-const verdictOf = (error: LlmError): Verdict => {
+/** A deadline is the caller's choice, but a provider that sent not even its headers for this long before it was hanging. */
+const HANGING_MS = 10_000
+
+const verdictOf = (error: LlmError, silentForMs = 0): Verdict => {
   switch (error._tag) {
     case "Unavailable":
     case "BrokenResponse":
       return "failure"
     case "TimedOut":
-      return error.phase === "deadline" ? "ignored" : "failure"
+      return error.phase === "deadline" && silentForMs < HANGING_MS ? "ignored" : "failure"
     case "QuotaExhausted":
     case "Unauthorized":
     case "ModelNotFound":
@@ -88,21 +92,29 @@ export const protect = (options?: Options): Policy.Policy<ConfigError.ConfigErro
       const circuit = circuitOf(nameOf(inner), settings, (error) => routes.forEach((route) => route.opened.fire(error)))
       return {
         routes: Arr.map(routes, (route) => ({ breaker: circuit.state, ...route })),
-        run: (invocation) =>
-          circuit.guard(verdictOf, (trial) =>
-            inner.run(
-              observe(invocation, (signal) => {
-                if (signal._tag === "Sent") trial.sent()
-                else if (signal._tag === "Output") trial.alive()
-              })
-            )
+        run: (invocation) => {
+          let heard = false
+          return circuit.guard(
+            (error: LlmError, sentForMs) => verdictOf(error, heard ? 0 : sentForMs),
+            (trial) =>
+              inner.run(
+                observe(invocation, (signal) => {
+                  heard = signal._tag !== "Sent"
+                  if (signal._tag === "Sent") trial.sent()
+                  else if (signal._tag === "Output") trial.alive()
+                })
+              )
           )
+        }
       }
     })
   )
 
 export interface CircuitBreaker {
-  /** Runs `effect` unless the circuit is open. `isFailure` says which errors count; by default all but `Shed`. */
+  /**
+   * Runs `effect` unless the circuit is open. `isFailure` says which errors count: by default all but Spillway's own
+   * refusals and those with a `retryAfter`. Defects always count.
+   */
   readonly protect: <A, E, R>(
     effect: Effect.Effect<A, E, R>,
     isFailure?: (error: E) => boolean
@@ -120,7 +132,10 @@ export const make = (
     const circuit = circuitOf(settings.name, settings, () => {})
     return {
       state: circuit.state,
-      protect: <A, E, R>(effect: Effect.Effect<A, E, R>, isFailure = (error: E) => !(error instanceof Shed)) =>
+      protect: <A, E, R>(
+        effect: Effect.Effect<A, E, R>,
+        isFailure = (error: E) => !isLocalRefusal(error) && !isThrottle(error)
+      ) =>
         circuit.guard(
           (error: E) => (isFailure(error) ? "failure" : "ignored"),
           () => effect

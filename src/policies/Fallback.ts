@@ -1,3 +1,4 @@
+import * as Arr from "effect/Array"
 import type * as ConfigError from "effect/ConfigError"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
@@ -17,26 +18,31 @@ export interface Options {
   readonly when?: ((error: LlmError) => boolean) | undefined
 }
 
-const Settings = Schema.Struct({ when: Check.or(Check.callback<(error: LlmError) => boolean>(), fallsBack) })
+const Settings = Schema.Struct({ when: Schema.optional(Check.callback<(error: LlmError) => boolean>()) })
 
-const lastOf = (error: LlmError): LlmError => routeErrors(error).at(-1) ?? error
+/** The share of the time to the deadline that a route may spend on waiting, which leaves the next one time to answer. */
+const PATIENCE = 0.75
 
-const chain = (first: Handler, second: Handler, when: (error: LlmError) => boolean): Handler => ({
+/** A later route's 400 may only mean that it lacks a feature, so it is listed with the rest. Our own refusals are final. */
+const isFinal = (error: LlmError): boolean => !fallsBack(error) && !("status" in error && error.status !== undefined)
+
+const chain = (first: Handler, second: Handler, when: Options["when"]): Handler => ({
   routes: [...first.routes, ...second.routes],
   run: (invocation) =>
-    Effect.catchAll(enter(first, invocation), (error) =>
-      Effect.clockWith((clock) => {
-        const { history, caller } = invocation
+    Effect.clockWith((clock) => {
+      const { history, caller } = invocation
+      const nowMs = clock.unsafeCurrentTimeMillis()
+      const handOverAtMs = nowMs + Math.floor(PATIENCE * (caller.deadlineMs - nowMs))
+      return Effect.catchAll(enter(first, { ...invocation, handOverAtMs }), (error) => {
         const tooLate = history.delivered || clock.unsafeCurrentTimeMillis() >= caller.deadlineMs
-        if (tooLate || !when(lastOf(error))) return Effect.fail(error)
-        // An error that ends the chain by its nature, or a stream's own failure, keeps its tag for the caller to catch.
+        if (tooLate || !(when?.(Arr.lastNonEmpty(routeErrors(error))) ?? fallsBack(error))) return Effect.fail(error)
         return Effect.mapError(enter(second, invocation), (next) =>
-          history.delivered || !fallsBack(next)
+          history.delivered || isFinal(next)
             ? next
             : new AllRoutesFailed({ errors: [...routeErrors(error), ...routeErrors(next)] })
         )
       })
-    )
+    })
 })
 
 /**

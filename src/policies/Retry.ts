@@ -1,11 +1,13 @@
 import * as Clock from "effect/Clock"
 import * as ConfigError from "effect/ConfigError"
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import type * as Schedule from "effect/Schedule"
 import * as ScheduleDecision from "effect/ScheduleDecision"
 import * as ScheduleIntervals from "effect/ScheduleIntervals"
 import * as Schema from "effect/Schema"
 import * as RetryBudget from "../core/retryBudget.js"
+import { CurrentCaller } from "../llm/Caller.js"
 import { retryAfterMs } from "../llm/hints.js"
 import type { Invocation } from "../llm/Invocation.js"
 import type { LlmError } from "../llm/LlmError.js"
@@ -76,14 +78,17 @@ export const using = <Out, R>(
 
       const recover = (invocation: Invocation, error: LlmError, state: unknown): Effect.Effect<Reply, LlmError> =>
         Effect.gen(function* () {
-          const { history, caller } = invocation
+          const { history, caller, handOverAtMs = caller.deadlineMs } = invocation
           if (!error.retryable || history.delivered || history.givenUpOn === error) return yield* error
           history.givenUpOn = error
           const nowMs = yield* Clock.currentTimeMillis
-          const [next, , decision] = yield* Effect.provide(schedule.step(nowMs, error, state), context)
+          const [next, , decision] = yield* Effect.provide(
+            schedule.step(nowMs, error, state),
+            Context.add(context, CurrentCaller, caller)
+          )
           if (ScheduleDecision.isDone(decision)) return yield* error
           const ms = Math.max(ScheduleIntervals.start(decision.intervals) - nowMs, retryAfterMs(error) ?? 0)
-          if (nowMs + ms >= caller.deadlineMs) return yield* error
+          if (nowMs + ms >= handOverAtMs) return yield* error
           if (error._tag !== "RateLimited" && !budget.withdraw(nowMs)) return yield* error
           history.givenUpOn = undefined
           yield* backOff(ms)

@@ -6,8 +6,10 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
+import * as Schema from "effect/Schema"
 import * as Breaker from "../core/breaker.js"
-import { CircuitOpen } from "../llm/LlmError.js"
+import { retryAfterMs } from "../llm/hints.js"
+import { CircuitOpen, RouteError } from "../llm/LlmError.js"
 import type { BreakerState } from "../llm/Route.js"
 
 /** Lets a guarded call say how it is getting on. */
@@ -19,15 +21,23 @@ export interface Trial {
 }
 
 export interface Circuit {
+  /** `judge` rules on typed errors. A defect is a failure, and an interruption counts for neither side. */
   readonly guard: <A, E, R>(
-    judge: (error: E) => Breaker.Verdict,
+    judge: (error: E, sentForMs: number) => Breaker.Verdict,
     run: (trial: Trial) => Effect.Effect<A, E, R>
   ) => Effect.Effect<A, E | CircuitOpen, R>
   readonly state: Effect.Effect<BreakerState>
 }
 
-const tagOf = (error: unknown): string =>
-  Predicate.hasProperty(error, "_tag") && typeof error._tag === "string" ? error._tag : "failures"
+/** Only our own errors are known to keep secrets out of their detail. */
+const causeOf = (error: unknown): Breaker.Cause => ({
+  tag: Predicate.hasProperty(error, "_tag") && typeof error._tag === "string" ? error._tag : "failures",
+  detail: isRouteError(error) ? error.detail : ""
+})
+
+const isRouteError = Schema.is(RouteError)
+
+const slow: Breaker.Cause = { tag: "slow calls", detail: "" }
 
 export const makeCircuit = (
   route: string,
@@ -36,22 +46,25 @@ export const makeCircuit = (
 ): Circuit => {
   let breaker = Breaker.initial
 
-  const refusal = ({ state, untilMs, openedBy }: Breaker.Tripped, nowMs: number) =>
+  const refusal = ({ state, untilMs, cause }: Breaker.Tripped, nowMs: number) =>
     new CircuitOpen({
       route,
-      openedBy,
-      detail: state === "open" ? "" : "another call is probing it",
+      openedBy: cause.tag,
+      detail: cause.detail,
       retryAfter: Duration.millis(state === "open" ? untilMs - nowMs : Math.min(untilMs - nowMs, settings.cooldownMs))
     })
 
-  const record = (nowMs: number, generation: number, verdict: Breaker.Verdict, cause: string): void => {
+  const record = (nowMs: number, generation: number, verdict: Breaker.Verdict, cause = slow, lastsMs = 0): void => {
     const before = breaker
-    breaker = Breaker.record(before, nowMs, settings, { generation, verdict, cause })
+    breaker = Breaker.record(before, nowMs, settings, { generation, verdict, cause, lastsMs })
     if (breaker.state === "open" && before.state !== "open") onOpen(refusal(breaker, nowMs))
   }
 
   return {
-    guard: <A, E, R>(judge: (error: E) => Breaker.Verdict, run: (trial: Trial) => Effect.Effect<A, E, R>) =>
+    guard: <A, E, R>(
+      judge: (error: E, sentForMs: number) => Breaker.Verdict,
+      run: (trial: Trial) => Effect.Effect<A, E, R>
+    ) =>
       Effect.uninterruptibleMask((restore) =>
         Effect.clockWith((clock): Effect.Effect<A, E | CircuitOpen, R> => {
           const now = () => clock.unsafeCurrentTimeMillis()
@@ -67,17 +80,20 @@ export const makeCircuit = (
               sentAtMs = now()
             },
             alive: () => {
-              if (state === "halfOpen" && settings.slowCallMs === Infinity) record(now(), generation, "success", "")
+              if (state === "halfOpen" && settings.slowCallMs === Infinity) record(now(), generation, "success")
             }
           }
           return Effect.flatMap(Effect.exit(restore(Effect.suspend(() => run(trial)))), (exit) => {
             const nowMs = now()
             if (Exit.isSuccess(exit)) {
-              record(nowMs, generation, nowMs - sentAtMs > settings.slowCallMs ? "failure" : "success", "slow calls")
+              record(nowMs, generation, nowMs - sentAtMs > settings.slowCallMs ? "failure" : "success")
             } else {
-              const error = Cause.failureOption(exit.cause)
-              const verdict = Option.match(error, { onNone: () => "ignored" as const, onSome: judge })
-              record(nowMs, generation, verdict, tagOf(Option.getOrUndefined(error)))
+              const error = Cause.squash(exit.cause)
+              const verdict = Option.match(Cause.failureOption(exit.cause), {
+                onNone: (): Breaker.Verdict => (Cause.isInterruptedOnly(exit.cause) ? "ignored" : "failure"),
+                onSome: (error) => judge(error, nowMs - sentAtMs)
+              })
+              record(nowMs, generation, verdict, causeOf(error), retryAfterMs(error))
             }
             return exit
           })
@@ -86,7 +102,8 @@ export const makeCircuit = (
 
     state: Effect.map(Clock.currentTimeMillis, (nowMs): BreakerState => {
       if (breaker.state === "closed") return { state: "closed", openedBy: undefined, retryAfter: undefined }
-      const { openedBy, untilMs } = breaker
+      const { untilMs } = breaker
+      const openedBy = breaker.cause.tag
       return breaker.state === "open" && nowMs < untilMs
         ? { state: "open", openedBy, retryAfter: Duration.millis(untilMs - nowMs) }
         : { state: "halfOpen", openedBy, retryAfter: undefined }

@@ -10,6 +10,7 @@ describe("requests", () => {
     [{ prompt: secret, messages: [] }, "not both"],
     [{ prompt: secret, max_tokens: 5 }, "max_tokens: expected no field of this name"],
     [{ prompt: secret, maxTokens: 0 }, "maxTokens: expected a whole number above 0"],
+    [{ prompt: secret, extras: { antropic: {} } }, "extras.antropic: expected one of"],
     [{ prompt: [secret] }, "prompt: expected a string"],
     [{ messages: [{ role: "user", content: [{ type: "text", text: [secret] }] }] }, "messages.0.content.0.text"],
     [{ messages: [{ role: secret, content: "" }] }, 'messages.0.role: expected "user" or "assistant"']
@@ -85,6 +86,14 @@ describe("generateObject", () => {
       expect((yield* Llm.generateObject({ prompt: "hi" }, Review)).value).toEqual({ stars: 4 })
     }).pipe(using(fake("a", () => say(text)).layer))
   )
+
+  it.effect("decodes once", () => {
+    let decodes = 0
+    const Counted = Review.pipe(Schema.filter(() => ++decodes > 0))
+    return Effect.map(Llm.generateObject({ prompt: "hi" }, Counted), () => expect(decodes).toBe(1)).pipe(
+      using(fake("a", () => say('{"stars":"4"}')).layer)
+    )
+  })
 
   it.effect("boxes a schema whose root is not an object", () =>
     Effect.gen(function* () {

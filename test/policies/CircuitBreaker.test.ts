@@ -2,6 +2,7 @@ import { expect, it } from "@effect/vitest"
 import { Duration, Effect, Fiber, TestClock } from "effect"
 import {
   Backoff,
+  Call,
   CircuitBreaker,
   Fallback,
   InvalidRequest,
@@ -56,11 +57,10 @@ it.effect("opens on a sustained failure rate, refuses unsent, and closes after a
   }).pipe(using(model.layer.pipe(breaker)))
 })
 
-it.effect("stays closed under scattered failures, 429s, bad requests and failures far apart", () =>
+it.effect("stays closed under scattered failures, 429s and bad requests", () =>
   Effect.gen(function* () {
     for (let i = 0; i < 100; i++) yield* Effect.either(ask(i % 4 === 3 ? "fail" : "ok"))
     for (let i = 0; i < 40; i++) yield* Effect.flip(ask(i % 2 === 0 ? "throttle" : "400"))
-    for (let i = 0; i < 20; i++) yield* Effect.zipRight(TestClock.adjust("40 seconds"), Effect.flip(ask("fail")))
     expect(yield* state).toBe("closed")
   }).pipe(using(obedient().layer.pipe(breaker)))
 )
@@ -68,7 +68,7 @@ it.effect("stays closed under scattered failures, 429s, bad requests and failure
 it.effect("a busy past does not hide an outage", () =>
   Effect.gen(function* () {
     yield* many(2000, () => ask("ok"))
-    yield* many(8, () => Effect.flip(ask("fail")))
+    yield* many(15, () => Effect.flip(ask("fail")))
     expect(yield* state).toBe("open")
   }).pipe(using(obedient().layer.pipe(breaker)))
 )
@@ -153,8 +153,33 @@ it.effect("only time since sending counts as slow", () =>
     using(
       obedient().layer.pipe(
         RateLimit.enforce({ rpm: 1 }),
-        CircuitBreaker.protect({ minimumCalls: 1, slowCall: "10 seconds" })
+        CircuitBreaker.protect({ minimumCalls: 1, window: 1, slowCall: "10 seconds" })
       )
+    )
+  )
+)
+
+it.effect.each<[number, string]>([
+  [20_000, "open"],
+  [2000, "closed"]
+])("calls that hear nothing until a deadline of %i ms, one after another, leave it %s", ([within, expected]) =>
+  Effect.gen(function* () {
+    for (let i = 0; i < 5; i++) yield* during(within, Effect.flip(ask("hang").pipe(Call.with({ within }))))
+    expect(yield* state).toBe(expected)
+  }).pipe(using(obedient().layer.pipe(breaker)))
+)
+
+it.effect("a spent quota parks the route for as long as the provider said, with its reason", () =>
+  Effect.gen(function* () {
+    yield* Effect.flip(ask())
+    yield* TestClock.adjust("1 hour")
+    expect(yield* Effect.flip(ask())).toMatchObject({ detail: "daily limit", retryAfter: Duration.hours(7) })
+  }).pipe(
+    using(
+      fake(
+        "a",
+        () => new QuotaExhausted({ route: "a", detail: "daily limit", retryAfter: Duration.hours(8) })
+      ).layer.pipe(breaker)
     )
   )
 )

@@ -1,7 +1,7 @@
 import { expect, it } from "@effect/vitest"
 import { Chunk, Effect, Stream } from "effect"
-import { Fallback, InvalidRequest, Llm, RateLimit } from "effect-spillway"
-import { ask, down, fake, say, throttled, usage, using, write } from "../support/fake.js"
+import { Backoff, Call, Retry, Fallback, InvalidRequest, Llm, RateLimit } from "effect-spillway"
+import { during, many, timed, ask, down, fake, say, throttled, usage, using, write } from "../support/fake.js"
 
 const dead = (name: string) => fake(name, () => down(name)).layer
 const events = Effect.map(Stream.runCollect(Stream.either(Llm.stream({ prompt: "hi" }))), (all) =>
@@ -26,7 +26,7 @@ it.effect.each([
   }).pipe(using(layer))
 )
 
-it.effect("the caller's mistake goes no further, and keeps its tag", () => {
+it.effect("a refusal of our own goes no further, and keeps its tag", () => {
   const mistake = new InvalidRequest({ route: "b", detail: "" })
   return Effect.gen(function* () {
     expect(yield* Effect.flip(ask())).toBe(mistake)
@@ -92,3 +92,44 @@ it.effect("each route gets its own cap, or is skipped, before it waits for quota
     )
   )
 })
+
+it.effect.each<[string, string]>([
+  ["a", "InvalidRequest"],
+  ["b", "c"]
+])("a 400 from route %s ends as %s", ([picky, ending]) => {
+  const route = (name: string) =>
+    name === picky ? fake(name, () => new InvalidRequest({ route: name, detail: "", status: 400 })).layer : dead(name)
+  return Effect.gen(function* () {
+    expect(yield* Effect.match(ask(), { onFailure: (error) => error._tag, onSuccess: (reply) => reply.route })).toBe(
+      ending
+    )
+  }).pipe(using(route("a").pipe(Fallback.to(route("b")), Fallback.to(fake("c").layer))))
+})
+
+it.effect("retries leave the next route a quarter of the deadline", () =>
+  Effect.gen(function* () {
+    const result = yield* during("1 minute", timed(ask().pipe(Call.with({ within: "16 seconds" }))))
+    expect(result).toMatchObject([{ route: "b" }, 7000])
+  }).pipe(using(dead("a").pipe(Retry.using(Backoff.standard({ jitter: false })), Fallback.to(fake("b").layer))))
+)
+
+it.effect.each([undefined, 60_000])(
+  "a route that only ever throttles (retry-after %s) is left after two minutes",
+  (retryAfter) =>
+    Effect.gen(function* () {
+      const results = yield* during(
+        "7 minutes",
+        many(50, () => timed(ask()))
+      )
+      // The one or two that were sent may still be in their own backoff.
+      expect(results.filter(([reply, atMs]) => reply.route === "b" && atMs < 125_000).length).toBeGreaterThanOrEqual(48)
+    }).pipe(
+      using(
+        fake("a", () => Effect.delay(throttled(retryAfter), 1)).layer.pipe(
+          RateLimit.enforce(),
+          Retry.using(Backoff.standard({ jitter: false })),
+          Fallback.to(fake("b").layer)
+        )
+      )
+    )
+)

@@ -85,6 +85,13 @@ describe("counting", () => {
     )
   )
 
+  it.effect("a connection that fails costs a request and no tokens", () =>
+    Effect.gen(function* () {
+      yield* Effect.flip(ask("word ".repeat(40_000)))
+      expect((yield* limiter).used).toMatchObject({ requests: 1, input: 0 })
+    }).pipe(using(fake("a", () => down()).layer.pipe(RateLimit.enforce({ itpm: 10_000 }))))
+  )
+
   it.effect("a cached prefix is not reserved again", () => {
     const request: LlmRequest = { system: [{ type: "text", text: "rule ".repeat(30_000), cache: true }], maxTokens: 10 }
     const model = fake("a", ({ n }) =>
@@ -136,6 +143,19 @@ describe("the start", () => {
       expect(model.times).toHaveLength(64)
     }).pipe(using(model.layer.pipe(RateLimit.enforce())))
   })
+
+  it.effect("does not shed calls whose maxWait runs out while the quota has room", () =>
+    Effect.gen(function* () {
+      expect(
+        yield* during(
+          "3 seconds",
+          many(20, () => ask())
+        )
+      ).toHaveLength(20)
+    }).pipe(
+      using(fake("a", () => Effect.delay(say("ok"), 1500)).layer.pipe(RateLimit.enforce({ maxWait: "1 second" })))
+    )
+  )
 
   it.effect("is not widened by failures", () => {
     const model = fake("a", () => Effect.delay(down(), 100))

@@ -1,5 +1,5 @@
 import { describe, expect, it } from "@effect/vitest"
-import { Chunk, Duration, Effect, Exit, Fiber, flow, Random, Schedule, Stream, TestClock } from "effect"
+import { Chunk, Duration, Effect, Exit, Fiber, flow, Layer, Random, Schedule, Stream, TestClock } from "effect"
 import {
   Backoff,
   BrokenResponse,
@@ -97,6 +97,14 @@ describe("Retry.using", () => {
       const result = yield* during("1 minute", timed(Effect.flip(ask().pipe(Call.with({ within: "5 seconds" })))))
       expect(result).toMatchObject([{ _tag: "Unavailable" }, 3000])
     }).pipe(using(fake("a", () => down()).layer.pipe(Retry.using(Schedule.exponential("1 second")))))
+  )
+
+  it.effect("does not keep the deadline under which its Layer was built", () =>
+    Effect.gen(function* () {
+      const layer = fake("a", ({ n }) => (n === 0 ? down() : say("ok"))).layer.pipe(Retry.using(exact))
+      const llm = yield* Layer.build(layer).pipe(Call.with({ within: "1 second" }))
+      expect((yield* during("1 minute", Effect.provide(ask(), llm))).attempts).toBe(2)
+    }).pipe(Effect.scoped)
   )
 
   it.effect("two policies stacked by mistake do not multiply", () => {

@@ -119,6 +119,27 @@ describe("around a service that is not Llm", () => {
     )
   })
 
+  it.effect("an inner limiter's refusal pauses nobody", () =>
+    Effect.gen(function* () {
+      const outer = yield* RateLimit.make({ key: "all" })
+      const inner = yield* RateLimit.make({ key: "one user", rpm: 1, maxWait: 0 })
+      const nested = outer.limit(inner.limit(Effect.void))
+      yield* nested
+      expect((yield* Effect.flip(nested))._tag).toBe("Shed")
+      expect((yield* outer.state).throttled).toBe(0)
+    }).pipe(Effect.scoped, Effect.provide(Store.layerMemory))
+  )
+
+  it.effect("the breaker counts defects and not throttles", () =>
+    Effect.gen(function* () {
+      const { protect, state } = yield* CircuitBreaker.make({ minimumCalls: 1 })
+      yield* Effect.exit(protect(new EmbedError({ retryAfter: "12 seconds" })))
+      expect((yield* state).state).toBe("closed")
+      yield* Effect.exit(protect(Effect.die("boom")))
+      expect((yield* state).state).toBe("open")
+    })
+  )
+
   it.effect("the breaker opens, which ends the schedule", () => {
     const { times, provide } = embedder(() => new EmbedError({}))
     return Effect.gen(function* () {

@@ -58,6 +58,8 @@ export class Admission {
   levels: Levels = { given: Quota.empty.given, stated: Quota.empty.stated, learned: false }
   pacer = Pacer.initial
   used = zero
+  /** Since when every answer has been a 429. */
+  throttledSinceMs: number | undefined
   /** The store keeps the pause too, but the pacer is asked first and must not hide it. */
   private pausedUntilMs = 0
   private headroom = Headroom.initial
@@ -74,11 +76,11 @@ export class Admission {
   ) {}
 
   /** One at a time, and uninterruptibly: the permit must reach someone who will settle it. */
-  attempt(nowMs: number, quote: Quote, queued: boolean): Effect.Effect<Permit | Wait> {
+  attempt(nowMs: number, quote: Quote, standing: Pacer.Standing): Effect.Effect<Permit | Wait> {
     if (nowMs < this.pausedUntilMs)
       return Effect.succeed({ _tag: "Wait", waitMs: this.pausedUntilMs - nowMs, on: "pause" })
     const { cost, outputPerMs } = quote
-    const context = { startsBlind: this.startsBlind, queued, statedPace: this.statedPace(cost) }
+    const context = { startsBlind: this.startsBlind, standing, statedPace: this.statedPace(cost) }
     const wait = Pacer.obstacle(this.pacer, nowMs, context)
     if (wait !== undefined) return Effect.succeed({ _tag: "Wait", ...wait })
 
@@ -107,6 +109,7 @@ export class Admission {
   answer(permit: Permit, nowMs: number, accepted: boolean): void {
     if (permit.accepted !== undefined) return
     permit.accepted = accepted
+    if (accepted) this.throttledSinceMs = undefined
     const { readings } = permit
     this.pacer = Pacer.answer(this.pacer, accepted)
     this.variance = perDimension((d) => this.variance[d] - (d === "output" ? 0 : permit.quote.variance[d]))
@@ -151,6 +154,7 @@ export class Admission {
     const cause = full ? "full" : dry.length > 0 ? "stated" : "unknown"
     const [pacer, pauseMs] = Pacer.refuse(this.pacer, nowMs, stamp, { retryAfterMs, cause })
     this.pacer = pacer
+    this.throttledSinceMs ??= nowMs
     this.pausedUntilMs = Math.max(this.pausedUntilMs, nowMs + pauseMs)
     return pauseMs
   }

@@ -20,7 +20,7 @@ import { Alarm } from "./Alarm.js"
 /** One policy's terms for its calls. Several may share a gate. */
 export interface Terms {
   readonly route: string
-  /** `undefined` waits as long as it takes, but not through a pause above `LONGEST_PAUSE_MS`. */
+  /** `undefined` waits as long as it takes, but not for a route that is out of use. */
   readonly maxWaitMs: number | undefined
   readonly maxQueue: number
 }
@@ -29,6 +29,8 @@ export interface Terms {
 export interface Visit<A, E, R> {
   readonly terms: Terms
   readonly caller: Caller
+  /** Set when another route could take the call. */
+  readonly handOverAtMs: number | undefined
   /** Asked again at each attempt, since estimates improve while a call waits. */
   quote(nowMs: number): Quote
   run(permit: Permit, clock: Clock.Clock): Effect.Effect<A, E, R>
@@ -57,8 +59,10 @@ const decide = (waiter: Waiter, turn: Effect.Effect<Permit, Shed>): void => {
   waiter.resume?.(turn)
 }
 
-/** A longer retry-after means that the route is out of use, and a fallback should have the call. */
+/** A route that takes nothing for longer than this is out of use. */
 const LONGEST_PAUSE_MS = 120_000
+
+const deadlineOf = (visit: Waiter["visit"]): number => visit.handOverAtMs ?? visit.caller.deadlineMs
 
 const unsent: Outcome = { used: zero, accepted: false }
 
@@ -84,7 +88,7 @@ export class Gate {
     return Effect.uninterruptibleMask((restore) =>
       Effect.clockWith((clock) => {
         const nowMs = clock.unsafeCurrentTimeMillis()
-        const giveUpAtMs = Math.min(visit.caller.deadlineMs, nowMs + (visit.terms.maxWaitMs ?? Infinity))
+        const giveUpAtMs = Math.min(deadlineOf(visit), nowMs + (visit.terms.maxWaitMs ?? Infinity))
         const waiter: Waiter = {
           visit,
           giveUpAtMs,
@@ -102,7 +106,7 @@ export class Gate {
         if (this.alarm !== undefined || this.admitting) return park()
 
         this.admitting = true
-        return Effect.flatMap(this.admission.attempt(nowMs, visit.quote(nowMs), false), (result) => {
+        return Effect.flatMap(this.admission.attempt(nowMs, visit.quote(nowMs), "fresh"), (result) => {
           this.admitting = false
           this.changed()
           if (result._tag === "Wait") return park()
@@ -169,8 +173,8 @@ export class Gate {
   }
 
   private shed(waiter: Waiter, { waitMs, on }: Wait): void {
-    const { terms, caller } = waiter.visit
-    const byDeadline = waiter.giveUpAtMs === caller.deadlineMs && caller.deadlineMs < Infinity
+    const { terms } = waiter.visit
+    const byDeadline = waiter.giveUpAtMs < Infinity && waiter.giveUpAtMs === deadlineOf(waiter.visit)
     this.refuse(
       waiter,
       new Shed({
@@ -194,17 +198,22 @@ export class Gate {
       alarm.reset()
       const nowMs = clock.unsafeCurrentTimeMillis()
       if (this.admitting) return Effect.zipRight(alarm.wait(nowMs, Infinity), step)
-      const head = this.queue.head(nowMs)?.value
+      // Caution at the start is no reason to turn a call away, so one whose time is up goes if the quota allows.
+      const due = this.expiries.first
+      const hurried = due !== undefined && due.giveUpAtMs <= nowMs && this.waitingFor?.on === "start"
+      const head = hurried ? due : this.queue.head(nowMs)?.value
       if (head === undefined) {
         this.hold(nowMs, undefined)
         this.alarm = undefined
         return Effect.void
       }
-      return Effect.flatMap(this.admission.attempt(nowMs, head.visit.quote(nowMs), true), (result) =>
-        Effect.zipRight(
-          result._tag === "Wait" ? this.stall(head, nowMs, result, alarm) : this.admit(head, nowMs, result),
-          step
-        )
+      return Effect.flatMap(
+        this.admission.attempt(nowMs, head.visit.quote(nowMs), hurried ? "hurried" : "queued"),
+        (result) =>
+          Effect.zipRight(
+            result._tag === "Wait" ? this.stall(head, nowMs, result, alarm) : this.admit(head, nowMs, result),
+            step
+          )
       )
     })
     return step
@@ -218,15 +227,23 @@ export class Gate {
     return Effect.void
   }
 
+  /** With another route to go to, a call also leaves a spent daily limit, or one short pause after another. */
+  private outOfUse({ visit }: Waiter, nowMs: number, { waitMs, on }: Wait): boolean {
+    if (visit.terms.maxWaitMs !== undefined) return false
+    if (visit.handOverAtMs === undefined) return on === "pause" && waitMs > LONGEST_PAUSE_MS
+    return nowMs + waitMs - (this.admission.throttledSinceMs ?? nowMs) > LONGEST_PAUSE_MS
+  }
+
   private stall(head: Waiter, nowMs: number, wait: Wait, alarm: Alarm): Effect.Effect<void> {
     this.hold(nowMs, wait.on)
     const waiting = this.queue.length
-    const outOfUse = wait.on === "pause" && wait.waitMs > LONGEST_PAUSE_MS && head.visit.terms.maxWaitMs === undefined
     // The other waits can end at any moment, with an answer or the end of a call.
     const firm = wait.waitMs < Infinity && wait.on !== "start"
-    if (outOfUse || (firm && nowMs + wait.waitMs > head.giveUpAtMs)) this.shed(head, wait)
-    while (this.expiries.first !== undefined && this.expiries.first.giveUpAtMs <= nowMs)
-      this.shed(this.expiries.first, wait)
+    if (firm && (nowMs + wait.waitMs > head.giveUpAtMs || this.outOfUse(head, nowMs, wait))) this.shed(head, wait)
+    for (let due = this.expiries.first; due !== undefined && due.giveUpAtMs <= nowMs; due = this.expiries.first) {
+      if (wait.on === "start") return Effect.void
+      this.shed(due, wait)
+    }
     if (this.queue.length < waiting) return Effect.void
     return alarm.wait(nowMs, Math.min(nowMs + wait.waitMs, this.expiries.first?.giveUpAtMs ?? Infinity))
   }

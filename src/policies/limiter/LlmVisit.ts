@@ -51,6 +51,10 @@ export class LlmVisit implements Visit<Reply, LlmError, never> {
     return this.invocation.caller
   }
 
+  get handOverAtMs(): number | undefined {
+    return this.invocation.handOverAtMs
+  }
+
   quote(nowMs: number): Quote {
     return this.post.meter.quote(this.size, this.invocation.request.maxTokens, nowMs)
   }
@@ -93,8 +97,12 @@ export class LlmVisit implements Visit<Reply, LlmError, never> {
     const error = Option.getOrUndefined(Cause.failureOption(exit.cause))
     const throttled = throttleOf(error)
     if (throttled !== undefined) return { used: zero, accepted: false, throttled }
-    // A call that was turned away costs a request. One that began, or that we gave up on, costs what it had used.
-    if (error !== undefined && permit.accepted !== true && permit.readings !== undefined) {
+    // A call that was turned away or never connected costs a request. One that began, or that we gave up on, costs what it had used.
+    if (
+      error !== undefined &&
+      permit.accepted !== true &&
+      (permit.readings !== undefined || error instanceof Unavailable)
+    ) {
       return { used: { ...zero, requests: 1 }, accepted: false }
     }
     const output = Math.max(this.usage?.outputTokens ?? 0, tokensInOutput(this.characters))

@@ -2,7 +2,7 @@
 import * as Effect from "effect/Effect"
 import { type Amounts, zero } from "../../core/amounts.js"
 import type { Caller } from "../../llm/Caller.js"
-import { retryAfterMs } from "../../llm/hints.js"
+import { isThrottle, retryAfterMs } from "../../llm/hints.js"
 import type { Outcome } from "./Admission.js"
 import type { Terms, Visit } from "./Gate.js"
 
@@ -15,7 +15,7 @@ export interface Tokens {
 export interface Cost<A, E> extends Tokens {
   /** The real count, which replaces the reserved one when the Effect succeeds. */
   readonly used?: ((result: A) => Tokens) | undefined
-  /** Which errors mean "slow down" and pause everyone. By default, those with a `retryAfter`. */
+  /** Which errors mean "slow down" and pause everyone. By default, the service's own that have a `retryAfter`. */
   readonly throttled?: ((error: E) => boolean) | undefined
 }
 
@@ -33,13 +33,15 @@ export const effectVisit = <A, E, R>(
   effect: Effect.Effect<A, E, R>,
   cost: Cost<A, E>
 ): Visit<A, E, R> => {
-  const { used, throttled = (error: E) => retryAfterMs(error) !== undefined } = cost
+  if (caller.mistake !== undefined) throw new TypeError(caller.mistake)
+  const { used, throttled = isThrottle } = cost
   const quote = { cost: amountsOf(cost), variance: zero, outputPerMs: 0 }
   // The user's functions run inside the visit, where a throw cannot keep the permit from being settled.
   let outcome: Outcome = { used: zero, accepted: false }
   return {
     terms,
     caller,
+    handOverAtMs: undefined,
     quote: () => quote,
     run: () => {
       outcome = { used: quote.cost, accepted: false }
