@@ -1,0 +1,81 @@
+/** Results as Markdown, judged against the targets. */
+import type { Trial } from "./scenarios.js"
+
+export interface Score {
+  readonly client: string
+  readonly jobs: number
+  /** Ideal time over time taken, as a percentage. */
+  readonly pace: number
+  /** 429s for each 100 jobs that ended. */
+  readonly throttled: number
+  readonly lost: number
+  /** Whether the run was cut short with jobs still to do. */
+  readonly wasStopped: boolean
+}
+
+export interface Row {
+  readonly trial: Trial
+  readonly scores: ReadonlyArray<Score>
+}
+
+export const ours = "spillway"
+
+export const titles: Readonly<Record<string, string>> = {
+  [ours]: "Spillway",
+  loop: "Retry-after loop",
+  sdk: "SDK and p-queue",
+  bottleneck: "Bottleneck",
+  buckets: "Token buckets"
+}
+
+/** The least pace and the most 429s that Spillway aims at. */
+export const targetOf = (isHard = false): { pace: number; throttled: number } =>
+  isHard ? { pace: 90, throttled: 3 } : { pace: 97, throttled: 1 }
+
+const meetsTarget = ({ scenario }: Trial, score: Score) => {
+  const target = targetOf(scenario.isHard)
+  return score.pace >= target.pace && score.throttled <= target.throttled && score.lost === 0 && !score.wasStopped
+}
+
+const cell = (trial: Trial, score: Score) => {
+  const throttled = score.throttled.toFixed(score.throttled < 10 ? 1 : 0)
+  const text = `${score.pace.toFixed(1)} / ${throttled} / ${score.lost}${score.wasStopped ? " †" : ""}`
+  return score.client === ours && !meetsTarget(trial, score) ? `**${text} ✗**` : text
+}
+
+const starts = { full: "full", empty: "nearly empty", none: "none" }
+
+const table = (rows: ReadonlyArray<Row>) => {
+  const head = ["Scenario", "Buckets", "Call", "Jobs", ...rows[0]!.scores.map(({ client }) => titles[client])]
+  const body = rows.map(({ scores, trial }) => [
+    trial.scenario.title,
+    starts[trial.start],
+    `${trial.latencyMs / 1000} s`,
+    scores[0]!.jobs.toLocaleString("en"),
+    ...scores.map((score) => cell(trial, score))
+  ])
+  const rule = head.map((_, column) => (column < 2 ? "---" : "--:"))
+  return [head, rule, ...body].map((cells) => `| ${cells.join(" | ")} |`).join("\n")
+}
+
+const group = (rows: ReadonlyArray<Row>, isHard: boolean) => {
+  const members = rows.filter(({ trial }) => (trial.scenario.isHard ?? false) === isHard)
+  if (members.length === 0) return []
+  const { pace, throttled } = targetOf(isHard)
+  const verdicts = members.flatMap(({ scores, trial }) =>
+    scores.filter(({ client }) => client === ours).map((score) => meetsTarget(trial, score))
+  )
+  const hits = verdicts.filter(Boolean).length
+  const target = `The target is a pace of ${pace}% or more, 429s per 100 jobs of ${throttled} or fewer, and none lost.`
+  const count = `Spillway meets it in ${hits} of ${verdicts.length} runs and misses it in ${verdicts.length - hits}.`
+  const name = isHard ? "The hard ones" : "With headers"
+  return [`**${name}.** ${target} ${verdicts.length > 0 ? count : ""}`, table(members)]
+}
+
+/** One table for the scenarios with headers and one for the hard ones, each with its count of hits and misses. */
+export const report = (rows: ReadonlyArray<Row>): string =>
+  [
+    "Each cell is pace in % / 429s per 100 jobs / jobs lost. ✗ marks a miss, and † a run that was stopped.",
+    ...group(rows, false),
+    ...group(rows, true)
+  ].join("\n\n")

@@ -1,0 +1,44 @@
+/** The in-process simulator, as clients outside Effect need it. */
+import { HttpBody, HttpClient } from "@effect/platform"
+import { Effect } from "effect"
+import type { Job } from "./jobs.js"
+import { apiKey, bodyOf, type Dialect } from "./wire.js"
+
+/** Never resolved: the in-process simulator answers every host. */
+export const url = "http://llm.test"
+
+export interface Answer {
+  readonly status: number
+  readonly headers: Readonly<Record<string, string>>
+  readonly text: string
+}
+
+const post = (client: HttpClient.HttpClient, to: string, headers: Record<string, string>, body: string) =>
+  HttpClient.withTracerDisabledWhen(client, () => true)
+    .post(to, { headers, body: HttpBody.raw(body) })
+    .pipe(
+      Effect.flatMap((reply) =>
+        Effect.map(reply.text, (text): Answer => ({ status: reply.status, headers: reply.headers, text }))
+      ),
+      Effect.orDie
+    )
+
+/** Sends a job once, for a whole reply. */
+export const send = (client: HttpClient.HttpClient, dialect: Dialect, job: Job): Effect.Effect<Answer> =>
+  post(
+    client,
+    `${url}/v1/${dialect === "openai" ? "chat/completions" : "messages"}`,
+    { "x-api-key": apiKey, "anthropic-version": "2023-06-01" },
+    JSON.stringify(bodyOf(dialect, job))
+  )
+
+/** As much of `fetch` as the SDKs use for a whole reply. */
+export const fetchFrom =
+  (client: HttpClient.HttpClient): typeof fetch =>
+  async (to, init) => {
+    if (typeof to !== "string" || typeof init?.body !== "string") throw new Error("Expected a URL and a body as text")
+    const sent: Record<string, string> = {}
+    new Headers(init.headers).forEach((value, name) => (sent[name] = value))
+    const { headers, status, text } = await Effect.runPromise(post(client, to, sent, init.body))
+    return new Response(text, { status, headers: Object.entries(headers) })
+  }
