@@ -18,6 +18,10 @@ export const perDimension = <A>(f: (dimension: Dimension) => A): PerDimension<A>
 
 export const zero: Amounts = { requests: 0, input: 0, output: 0, tokens: 0 }
 
+/** What a provider's bucket must hold to admit a call. It cannot know the output yet, and asks only for some room. */
+export const neededOnArrival = (dimension: Dimension, cost: Amounts): number =>
+  dimension === "output" ? 1 : cost[dimension]
+
 export const MINUTE_MS = 60_000
 
 /** What a provider said about one limit, as of the moment that it admitted or refused a call. */

@@ -28,6 +28,8 @@ export interface Pacer {
   readonly episode: number
   /** Episodes in a row with nothing accepted in between. */
   readonly streak: number
+  /** How long the last 429 took to come back. */
+  readonly refusalMs: number
   readonly search: Search.Search
 }
 
@@ -38,14 +40,13 @@ export interface Context {
   /** False where there are no headers to wait for, so that given limits are open from the first call. */
   readonly startsBlind: boolean
   readonly standing: Standing
-  /** The calls per millisecond that the stated limits would sustain; `Infinity` if there are none. */
+  /** The calls per millisecond that all the stated limits would sustain, and the request limit alone; or `Infinity`. */
+  readonly refillPace: number
   readonly statedPace: number
 }
 
 export interface Stamp extends Search.Refusal {
   readonly episode: number
-  readonly pace: number
-  readonly statedPace: number
 }
 
 export interface Wait {
@@ -64,6 +65,7 @@ export const initial: Pacer = {
   activeUntilMs: 0,
   episode: 0,
   streak: 0,
+  refusalMs: 0,
   search: Search.initial
 }
 
@@ -78,7 +80,7 @@ const CATCH_UP_MS = 10
 const FIRST_PAUSE_MS = 250
 const LONGEST_PAUSE_MS = 15_000
 
-const rampGapMs = ({ accepted, unanswered, episode, search }: Pacer, context: Context): number => {
+const rampGapMs = ({ accepted, unanswered, episode, refusalMs, search }: Pacer, context: Context): number => {
   if (search.finding?.kind === "rate" || (episode === 0 && !context.startsBlind)) return 0
   if (context.standing === "hurried") return 0
   const releasing = episode > 0 && context.standing === "queued" && accepted * FREE_SHARE < 1
@@ -86,17 +88,23 @@ const rampGapMs = ({ accepted, unanswered, episode, search }: Pacer, context: Co
   if (accepted === 0 && unanswered > 0 && search.finding === undefined) {
     return unanswered < BLIND_CALLS ? BLIND_GAP_MS / Math.sqrt(unanswered) : Infinity
   }
-  const gapMs = RAMP_GAP_MS / Math.sqrt(Math.max(1, accepted))
+  // Once a refusal has been timed, no more calls go in that time than the free share allows for.
+  const gapMs = Math.max(RAMP_GAP_MS / Math.sqrt(Math.max(1, accepted)), refusalMs / (1 + 2 * accepted * FREE_SHARE))
   // Slower than the stated limits refill, a full bucket would overflow.
-  return context.statedPace === Infinity ? gapMs : Math.min(gapMs, 0.5 / context.statedPace)
+  return context.refillPace === Infinity ? gapMs : Math.min(gapMs, 0.5 / context.refillPace)
 }
 
+const markOf = (self: Pacer, nowMs: number): Search.Mark => ({
+  busyMs: nowMs - self.idleMs,
+  admitted: self.sent - self.refused
+})
+
 const gapMs = (self: Pacer, nowMs: number, context: Context): number =>
-  Math.max(rampGapMs(self, context), 1 / Search.rate(self.search, nowMs))
+  Math.max(rampGapMs(self, context), 1 / Search.rate(self.search, markOf(self, nowMs)))
 
 /** What holds the next call back, and for how long if no answer comes first; `undefined` if nothing does. */
 export const obstacle = (self: Pacer, nowMs: number, context: Context): Wait | undefined => {
-  if (self.inFlight >= Search.concurrency(self.search, nowMs)) return { waitMs: Infinity, on: "hidden" }
+  if (self.inFlight >= Search.concurrency(self.search, markOf(self, nowMs))) return { waitMs: Infinity, on: "hidden" }
   const gap = gapMs(self, nowMs, context)
   const waitMs = gap === 0 ? 0 : Math.ceil(Math.min(self.lastSlotMs, nowMs) + gap - nowMs)
   return waitMs > 0 ? { waitMs, on: self.search.finding?.kind === "rate" ? "hidden" : "start" } : undefined
@@ -149,16 +157,26 @@ export interface Throttle {
 /** Takes in a 429, and gives the time for which everyone must pause. Only the first of an episode slows the pace. */
 export const refuse = (self: Pacer, nowMs: number, stamp: Stamp, throttle: Throttle): readonly [Pacer, number] => {
   const first = stamp.episode === self.episode
+  const full = throttle.cause === "full"
+  const search = first && throttle.cause !== "stated" ? Search.refused(self.search, stamp, full) : self.search
+  // Meeting a known cap says nothing against the pace, and the end of a call is all that there is to wait for.
+  const knownCap =
+    search.finding?.kind === "concurrency" &&
+    (full || (self.search.finding?.kind === "concurrency" && search.doubts === 0))
   const streak = !first ? self.streak : self.accepted === 0 ? self.streak + 1 : 1
-  const ownPauseMs = throttle.cause === "full" && stamp.others > 0 ? 0 : FIRST_PAUSE_MS * 2 ** (streak - 1)
-  const pauseMs = throttle.retryAfterMs ?? Math.min(ownPauseMs, LONGEST_PAUSE_MS)
-  const resumeAtMs = nowMs + pauseMs
-  const next = { ...self, refused: self.refused + 1, activeUntilMs: Math.max(self.activeUntilMs, resumeAtMs) }
-  if (!first) return [next, pauseMs]
-  const { pace, statedPace } = stamp
-  const search =
-    throttle.cause === "stated"
-      ? self.search
-      : Search.refused(self.search, stamp, { resumeAtMs, pace, statedPace, full: throttle.cause === "full" })
-  return [{ ...next, accepted: 0, episode: self.episode + 1, streak, search }, pauseMs]
+  const ownPauseMs = knownCap && stamp.others > 0 ? 0 : Math.min(FIRST_PAUSE_MS * 2 ** (streak - 1), LONGEST_PAUSE_MS)
+  const pauseMs = throttle.retryAfterMs ?? ownPauseMs
+  return [
+    {
+      ...self,
+      refused: self.refused + 1,
+      activeUntilMs: Math.max(self.activeUntilMs, nowMs + pauseMs),
+      accepted: first && !knownCap ? 0 : self.accepted,
+      episode: self.episode + (first ? 1 : 0),
+      streak,
+      refusalMs: Math.min(nowMs - self.idleMs - stamp.busyMs, BLIND_GAP_MS),
+      search
+    },
+    pauseMs
+  ]
 }

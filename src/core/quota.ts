@@ -10,6 +10,7 @@ import {
   type Dimension,
   dimensions,
   MINUTE_MS,
+  neededOnArrival,
   type PerDimension,
   perDimension,
   type Readings,
@@ -45,29 +46,26 @@ export interface Quota {
   /** Running totals: all that was ever reserved, and the part of it whose calls have been answered. */
   readonly reserved: Amounts
   readonly answered: Amounts
-  /** Output that is reserved and not yet written, which falls at `perMs` as the calls in flight write it. */
-  readonly unwritten: { readonly tokens: number; readonly perMs: number; readonly atMs: number }
+  /** The output reserved for the calls in flight. */
+  readonly writing: number
 }
 
 export interface Demand {
   readonly cost: Amounts
   /** What must be left in the stated buckets besides the cost. It is not charged. */
   readonly margin: Amounts
-  /** How fast the call is expected to write; 0 when unknown. */
-  readonly outputPerMs: number
 }
 
 export interface Lease {
   readonly number: number
   readonly sentAtMs: number
   readonly cost: Amounts
-  readonly outputPerMs: number
   /** What it stands charged now: its cost, until a report corrects it. */
   readonly charged: Amounts
   readonly answered: boolean
-  /** The quota's `reserved`, and the output that earlier calls had yet to write, just after it was granted. */
+  /** The quota's `reserved` and `writing` just after it was granted. */
   readonly reservedThen: Amounts
-  readonly unwrittenThen: number
+  readonly writingThen: number
 }
 
 /** News of a lease. The first report marks it answered. */
@@ -99,7 +97,7 @@ export const empty: Quota = {
   anchoredAt: zero,
   reserved: zero,
   answered: zero,
-  unwritten: { tokens: 0, perMs: 0, atMs: 0 }
+  writing: 0
 }
 
 const resized = (bucket: Bucket.Bucket | undefined, limit: number | undefined, nowMs: number) => {
@@ -129,7 +127,7 @@ export const obstacle = (quota: Quota, nowMs: number, rules: Rules, { cost, marg
     const stated = quota.stated[d]
     const ms = Math.max(
       given === undefined ? 0 : Bucket.waitMs(given, nowMs, cost[d]),
-      stated === undefined ? 0 : Bucket.waitMs(stated, nowMs, cost[d] + margin[d])
+      stated === undefined ? 0 : Bucket.waitMs(stated, nowMs, neededOnArrival(d, cost) + margin[d])
     )
     if (ms > waitMs) {
       waitMs = ms
@@ -148,13 +146,10 @@ const chargeAll = (buckets: Buckets, nowMs: number, amount: (dimension: Dimensio
         return bucket === undefined || amount(d) === 0 ? bucket : Bucket.charge(bucket, nowMs, amount(d))
       })
 
-const unwrittenAt = ({ unwritten }: Quota, nowMs: number): number =>
-  unwritten.tokens - unwritten.perMs * (nowMs - unwritten.atMs)
-
-/** Charges `demand` and opens a lease. The caller has found no `obstacle`. */
-export const grant = (quota: Quota, nowMs: number, { cost, outputPerMs }: Demand): readonly [Quota, Lease] => {
-  const unwritten = unwrittenAt(quota, nowMs)
+/** Charges `cost` and opens a lease. The caller has found no `obstacle`. */
+export const grant = (quota: Quota, nowMs: number, cost: Amounts): readonly [Quota, Lease] => {
   const reserved = perDimension((d) => quota.reserved[d] + cost[d])
+  const writing = quota.writing + cost.output
   const number = quota.lastLease + 1
   return [
     {
@@ -164,18 +159,9 @@ export const grant = (quota: Quota, nowMs: number, { cost, outputPerMs }: Demand
       inFlight: quota.inFlight + 1,
       lastLease: number,
       reserved,
-      unwritten: { tokens: unwritten + cost.output, perMs: quota.unwritten.perMs + outputPerMs, atMs: nowMs }
+      writing
     },
-    {
-      number,
-      sentAtMs: nowMs,
-      cost,
-      outputPerMs,
-      charged: cost,
-      answered: false,
-      reservedThen: reserved,
-      unwrittenThen: Math.max(0, unwritten)
-    }
+    { number, sentAtMs: nowMs, cost, charged: cost, answered: false, reservedThen: reserved, writingThen: writing }
   ]
 }
 
@@ -200,13 +186,13 @@ const anchor = (quota: Quota, nowMs: number, lease: Lease, readings: Readings, a
     const own = guessing ? undefined : quota.stated[d]
     const reading = readings[d]
     if (reading === undefined) return own
-    const since = quota.reserved[d] - lease.reservedThen[d]
     const level = correctedLevel(own, nowMs, {
       reading,
       sentAtMs: lease.sentAtMs,
       accepted,
-      unseen: d === "output" ? since + lease.unwrittenThen + lease.cost.output : since,
-      doubtful: d === "output" ? 0 : Math.max(0, lease.reservedThen[d] - quota.answered[d])
+      since: quota.reserved[d] - lease.reservedThen[d],
+      writing: d === "output" ? lease.writingThen : 0,
+      unanswered: d === "output" ? 0 : Math.max(0, lease.reservedThen[d] - quota.answered[d])
     })
     if (level !== undefined) anchoredAt[d] = lease.number
     const { limit, windowMs } = reading
@@ -214,19 +200,6 @@ const anchor = (quota: Quota, nowMs: number, lease: Lease, readings: Readings, a
   })
   return { ...quota, stated, anchoredAt, newestHeard: lease.number }
 }
-
-const close = (quota: Quota, nowMs: number, { cost, outputPerMs, sentAtMs }: Lease): Quota => ({
-  ...quota,
-  inFlight: quota.inFlight - 1,
-  unwritten:
-    quota.inFlight === 1
-      ? empty.unwritten
-      : {
-          tokens: unwrittenAt(quota, nowMs) - (cost.output - outputPerMs * (nowMs - sentAtMs)),
-          perMs: quota.unwritten.perMs - outputPerMs,
-          atMs: nowMs
-        }
-})
 
 /** Applies a report. Headers older than those already read are ignored. An ended lease is gone. */
 export const report = (
@@ -241,5 +214,6 @@ export const report = (
     next = anchor(next, nowMs, lease, readings, accepted)
   }
   if (pauseMs > 0) next = { ...next, pausedUntilMs: Math.max(next.pausedUntilMs, nowMs + pauseMs) }
-  return ended ? [close(next, nowMs, lease), undefined] : [next, { ...lease, charged: used, answered: true }]
+  if (!ended) return [next, { ...lease, charged: used, answered: true }]
+  return [{ ...next, inFlight: next.inFlight - 1, writing: next.writing - lease.cost.output }, undefined]
 }

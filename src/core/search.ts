@@ -4,109 +4,112 @@
  * Between two refusals the provider admitted all that it would, so admitted ÷ elapsed is a floor for its rate, and
  * the pace at which we were refused is a ceiling. The search holds a plateau between them, and then probes:
  *
- *     allowance(t) = plateau + step × (t / horizon)³
+ *     allowance = plateau + step × progress³
  *
- * The horizon is a multiple of the time that the last plateau lasted, so probes grow rare as the estimate firms up.
- * Two refusals at the same number of calls in flight, never yet exceeded, point to a cap on concurrency instead.
+ * Progress reaches 1 at a horizon that is a multiple of what the last plateau lasted, in time and in calls, so probes
+ * grow rare as the estimate firms up. Two refusals at one number of calls in flight point to a cap on concurrency.
  */
 
-/** The first refusal of an episode. */
-export interface Refusal {
-  /** When the refused call was sent, on a clock that stops while there is nothing to send. */
+/** A moment in the life of a quota. */
+export interface Mark {
+  /** On a clock that stops while there is nothing to send. */
   readonly busyMs: number
-  /** Calls admitted before it, in all. */
+  /** Calls sent and not refused, in all. */
   readonly admitted: number
-  /** Other calls in flight when it was sent. */
-  readonly others: number
 }
 
-export interface Clues {
-  readonly resumeAtMs: number
-  /** The calls per millisecond that were allowed when the refused one was sent. */
+/** The sending of the first call to be refused in an episode. */
+export interface Refusal extends Mark {
+  /** Other calls in flight. */
+  readonly others: number
+  /** The calls per millisecond that were being allowed. */
   readonly pace: number
-  /** The calls per millisecond that the stated limits would sustain; `Infinity` if there are none. */
+  /** The requests per millisecond that the headers state; `Infinity` if they state none. */
   readonly statedPace: number
-  /** The server said that it was full. */
-  readonly full: boolean
 }
 
 export interface Finding {
   readonly kind: "rate" | "concurrency"
   readonly plateau: number
   readonly step: number
-  readonly sinceMs: number
-  readonly horizonMs: number
+  readonly horizon: Mark
 }
 
 export interface Search {
   readonly last: Refusal | undefined
   readonly finding: Finding | undefined
-  /** A cap on concurrency was tried and did not stop the refusals. */
-  readonly capRefuted: boolean
+  /** Quick refusals in a row below a supposed cap on concurrency. Two rule it out. */
+  readonly doubts: number
 }
 
-export const initial: Search = { last: undefined, finding: undefined, capRefuted: false }
+export const initial: Search = { last: undefined, finding: undefined, doubts: 0 }
 
-/** Probes are at most about this far apart, in time or in calls, whichever takes longer. */
-const HORIZON_MS = 40_000
-const HORIZON_CALLS = 100
-const HORIZON_GROWTH = 4
+const HORIZON_GROWTH = 6
+const FARTHEST: Mark = { busyMs: 40_000, admitted: 150 }
 
-const allowance = ({ plateau, step, sinceMs, horizonMs }: Finding, nowMs: number): number =>
-  plateau + step * (Math.max(0, nowMs - sinceMs) / horizonMs) ** 3
+const clamp = (value: number, least: number, most: number): number => Math.min(Math.max(value, least), most)
+
+const allowance = (kind: Finding["kind"], { finding, last }: Search, now: Mark): number => {
+  if (finding?.kind !== kind || last === undefined) return Infinity
+  const { plateau, step, horizon } = finding
+  const progress = Math.min(
+    (now.busyMs - last.busyMs) / horizon.busyMs,
+    (now.admitted - last.admitted) / horizon.admitted
+  )
+  return plateau + step * Math.max(0, progress) ** 3
+}
 
 /** Calls per millisecond. */
-export const rate = ({ finding }: Search, nowMs: number): number =>
-  finding?.kind === "rate" ? allowance(finding, nowMs) : Infinity
+export const rate = (self: Search, now: Mark): number => allowance("rate", self, now)
 
-export const concurrency = ({ finding }: Search, nowMs: number): number =>
-  finding?.kind === "concurrency" ? Math.floor(allowance(finding, nowMs)) : Infinity
+export const concurrency = (self: Search, now: Mark): number => Math.floor(allowance("concurrency", self, now))
 
-const longestHorizon = (callsPerMs: number): number => Math.max(HORIZON_MS, HORIZON_CALLS / callsPerMs)
+const horizonAfter = (lasted: Mark, fewestCalls: number): Mark => ({
+  busyMs: Math.min(HORIZON_GROWTH * lasted.busyMs, FARTHEST.busyMs),
+  admitted: clamp(HORIZON_GROWTH * lasted.admitted, fewestCalls, FARTHEST.admitted)
+})
 
-const findRate = (calls: number, spanMs: number, { pace, statedPace, resumeAtMs }: Clues): Finding => {
-  const floor = (calls + 0.5) / spanMs
+const findRate = (lasted: Mark, { pace, statedPace }: Refusal): Finding => {
+  const calls = lasted.admitted
+  // One call in a span means anything from one to two.
+  const floor = Math.max(calls, 1.4) / lasted.busyMs
   const ceiling = Math.max(floor, Math.min(pace, 2 * floor))
   // Over a few calls the ceiling is mostly overshoot, so the plateau stays near the floor.
-  const plateau = Math.min(statedPace, floor + (0.75 * (ceiling - floor) * calls) / (calls + 60))
-  return {
-    kind: "rate",
-    plateau,
-    step: Math.max(ceiling - plateau, 0.03 * plateau),
-    sinceMs: resumeAtMs,
-    horizonMs: Math.min(HORIZON_GROWTH * spanMs, longestHorizon(plateau))
-  }
+  const plateau = Math.min(statedPace, floor + (0.7 * (ceiling - floor) * calls) / (calls + 200))
+  const step = Math.max(Math.min(ceiling - plateau, 0.5 * plateau), 0.03 * plateau)
+  return { kind: "rate", plateau, step, horizon: horizonAfter(lasted, 20) }
 }
 
-export const refused = (self: Search, refusal: Refusal, clues: Clues): Search => {
+/** `full` is true when the server said that it has no free slot. */
+export const refused = (self: Search, refusal: Refusal, full: boolean): Search => {
   const { last, finding } = self
-  const { others } = refusal
+  const { others, pace, statedPace } = refusal
   const calls = refusal.admitted - (last?.admitted ?? 0)
-  const spanMs = Math.max(1, refusal.busyMs - (last?.busyMs ?? 0))
+  const lasted = { admitted: calls, busyMs: Math.max(1, refusal.busyMs - (last?.busyMs ?? 0)) }
   // Nothing got through, which says that the wait was too short and nothing about the limit.
   if (last !== undefined && calls <= 0 && others === 0) return self
 
-  const capped = finding?.kind === "concurrency"
-  const capFailed = capped && others < finding.plateau && calls < 4 * finding.plateau
+  // A cap that probes have left far behind was none.
+  const cap = finding?.kind === "concurrency" && others <= 1.2 * finding.plateau + 1 ? finding.plateau : undefined
+  const below = cap !== undefined && others < cap && calls < 4 * cap
+  const doubts = cap === undefined ? self.doubts : !below ? 0 : self.doubts + (others < 0.8 * cap ? 2 : 1)
   const level = last !== undefined && others >= 2 && others <= last.others && others >= 0.9 * last.others
-  const capRefuted = self.capRefuted || capFailed
-  const next = (finding: Finding | undefined): Search => ({ last: refusal, finding, capRefuted })
+  const next = (finding: Finding | undefined): Search => ({ last: refusal, finding, doubts })
 
-  if (others > 0 && (clues.full || ((capped || level) && !capRefuted))) {
-    const plateau = capped ? Math.min(others, Math.ceil(1.5 * finding.plateau)) : others
-    const horizonMs = longestHorizon(Math.max(1, calls, others) / spanMs)
-    return next({ kind: "concurrency", plateau, step: 1, sinceMs: clues.resumeAtMs, horizonMs })
-  }
-  if (finding === undefined && clues.statedPace < clues.pace) {
-    // The likeliest hidden limit is the stated one, enforced over a second rather than a minute.
-    const plateau = 0.98 * clues.statedPace
+  if (others > 0 && (full || ((cap !== undefined || level) && doubts < 2))) {
     return next({
-      kind: "rate",
-      plateau,
-      step: 0.01 * plateau,
-      sinceMs: clues.resumeAtMs,
-      horizonMs: longestHorizon(plateau)
+      kind: "concurrency",
+      plateau: others,
+      step: 1,
+      horizon: full ? FARTHEST : horizonAfter(lasted, others)
     })
   }
-  return next(last === undefined || calls <= 0 ? finding : findRate(calls, spanMs, clues))
+  if (finding === undefined && statedPace < pace) {
+    // The likeliest hidden limit is the stated one, enforced over a second rather than a minute.
+    return next({ kind: "rate", plateau: 0.99 * statedPace, step: 0.005 * statedPace, horizon: FARTHEST })
+  }
+  // Under a mistaken cap the provider would have taken more, so that span measures nothing.
+  if (finding?.kind === "concurrency") return next(undefined)
+  if (last === undefined || calls <= 0) return next(finding)
+  return next(findRate(lasted, refusal))
 }

@@ -37,6 +37,8 @@ export class RateLimited extends Schema.TaggedError<RateLimited>()("RateLimited"
   ...fromProvider,
   /** The stated limits that were hit. Empty when the provider named none, or throttled below them. */
   limits: Schema.Array(Limit),
+  /** The size of the limit, where just one was hit and the provider's message gives it. */
+  perMinute: Schema.optional(Schema.Number),
   retryAfter
 }) {
   readonly retryable: boolean = true

@@ -61,14 +61,30 @@ const NAMED_LIMITS: ReadonlyArray<readonly [RegExp, Errors.Limit]> = [
   [/^requests$|requests.?per|\bRPM\b|(?:call|request) rate limit|-per-min/i, "requests"]
 ]
 
+const limitNamedIn = (clue: string): Errors.Limit | undefined => NAMED_LIMITS.find(([sign]) => sign.test(clue))?.[1]
+
 const limitsHit = (headers: HeaderMap, fault: Fault): ReadonlyArray<Errors.Limit> => {
   if (fault.codes.some((code) => BELOW_LIMITS_CODE.test(code))) return []
   const spent = spentLimits(headers)
   if (spent.length > 0) return spent
   if (/acceleration limit|ramp limit|usage increase rate/i.test(fault.message)) return []
-  const named = (clue: string) => NAMED_LIMITS.find(([sign]) => sign.test(clue))?.[1] ?? []
+  const named = (clue: string) => limitNamedIn(clue) ?? []
   const exact = [...fault.quotaIds, ...fault.codes].flatMap(named)
   return [...new Set(exact.length > 0 ? exact : [fault.message].flatMap(named))]
+}
+
+/** "limit of 50,000 input tokens per minute", and "tokens per min (TPM): Limit 30000". */
+const SIZES: ReadonlyArray<RegExp> = [
+  /limit of (\d[\d,]{0,14}) (?:\w+ )?(?:tokens|requests) per minute/i,
+  /\((?:[IO]?TPM|RPM)\): Limit (\d{1,12})\b/
+]
+
+/** Gateways drop the limit headers and pass the message on, so it can be all that there is to learn from. */
+const statedSize = (limits: ReadonlyArray<Errors.Limit>, { message }: Fault): number | undefined => {
+  const [limit, ...others] = limits
+  if (others.length > 0 || limit === undefined || limit !== limitNamedIn(message)) return undefined
+  const figure = SIZES.map((size) => size.exec(message)?.[1]).find((found) => found !== undefined)
+  return Number(figure?.replaceAll(",", "")) || undefined
 }
 
 type Kind =
@@ -195,8 +211,10 @@ export const classify = ({ route, status, headers, body, nowMs, scrub }: Failure
   const waitMs = retryAfterMs(late && kind !== "RateLimited" ? {} : headers, fault, nowMs)
   const retryAfter = waitMs === undefined ? undefined : Duration.millis(waitMs)
   switch (kind) {
-    case "RateLimited":
-      return new Errors.RateLimited({ ...fields, retryAfter, limits: limitsHit(headers, fault) })
+    case "RateLimited": {
+      const limits = limitsHit(headers, fault)
+      return new Errors.RateLimited({ ...fields, retryAfter, limits, perMinute: statedSize(limits, fault) })
+    }
     case "QuotaExhausted":
       return new Errors.QuotaExhausted({ ...fields, retryAfter })
     case "Unavailable":

@@ -41,7 +41,7 @@ export const makeMemory = (): StoreService => {
         const account = update(key, nowMs, rules, reports)
         const wait = Quota.obstacle(account.quota, nowMs, rules, demand)
         if (wait !== undefined) return { _tag: "Wait", ...wait, levels: levelsOf(account.quota) }
-        const [quota, lease] = Quota.grant(account.quota, nowMs, demand)
+        const [quota, lease] = Quota.grant(account.quota, nowMs, demand.cost)
         account.quota = quota
         account.leases.set(lease.number, lease)
         return { _tag: "Granted", lease: lease.number, levels: levelsOf(quota) }

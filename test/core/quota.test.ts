@@ -15,9 +15,9 @@ const exact = (remaining: number, limit = 60_000) => ({ limit, windowMs: 60_000,
 const script = (rules: Partial<Quota.Rules> = {}) => {
   let quota = Quota.configure(Quota.empty, 0, { given: {}, guessed: {}, concurrency: Infinity, ...rules })
   return {
-    send: (atMs: number, cost: Partial<Amounts>, outputPerMs = 0) => {
+    send: (atMs: number, cost: Partial<Amounts>) => {
       let lease: Quota.Lease | undefined
-      ;[quota, lease] = Quota.grant(quota, atMs, { cost: { ...zero, ...cost }, margin: zero, outputPerMs })
+      ;[quota, lease] = Quota.grant(quota, atMs, { ...zero, ...cost })
       return (atMs: number, readings?: Readings, used: Partial<Amounts> = cost, ended = false) => {
         ;[quota, lease] = Quota.report(quota, atMs, lease!, {
           used: { ...zero, ...used },
@@ -76,11 +76,11 @@ describe("anchoring on headers", () => {
     expect(level(0)).toBe(-30_500)
   })
 
-  it("subtracts output that earlier calls have yet to write", () => {
+  it("subtracts output that earlier calls may have yet to write", () => {
     const { send, level } = script()
-    send(0, { output: 3000 }, 0.1)
-    send(10_000, { output: 3000 }, 0.1)(10_000, { output: exact(20_000) })
-    expect(level(10_000, "output")).toBe(20_000 - 2000 - 3000)
+    send(0, { output: 3000 })
+    send(10_000, { output: 3000 })(10_000, { output: exact(20_000) })
+    expect(level(10_000, "output")).toBe(20_000 - 6000)
   })
 
   it("replaces every guess, and leaves known limits alone when a reply names none", () => {

@@ -224,3 +224,12 @@ describe("scrub", () => {
     ["x".repeat(5000), `${"x".repeat(400)}…`]
   ])("case %#", (text, clean) => expect(scrub(text, ["hunter22", prompt])).toBe(clean))
 })
+
+it.each<[string, Headers, number | undefined]>([
+  ["This would exceed your rate limit of 50,000 input tokens per minute.", {}, 50_000],
+  ["Too fast on requests per min (RPM): Limit 500, Used 500, Requested 1.", {}, 500],
+  ["This would exceed your rate limit of 50 requests per minute.", { "x-ratelimit-remaining-tokens": "0" }, undefined],
+  ["Too many requests per minute.", {}, undefined]
+])("reads the size of the limit from %j, with the headers %j, as %s", (message, headers, perMinute) => {
+  expect(of(429, claude("rate_limit_error", message), headers)).toMatchObject({ _tag: "RateLimited", perMinute })
+})

@@ -14,7 +14,6 @@ import type { LeaseReport, Levels, StoreService } from "../../store/service.js"
 export interface Quote {
   readonly cost: Amounts
   readonly variance: Amounts
-  readonly outputPerMs: number
 }
 
 export interface Wait {
@@ -43,6 +42,8 @@ export interface Outcome {
   /** Present when the provider throttled it. */
   readonly throttled?: { readonly retryAfterMs: number | undefined; readonly full: boolean } | undefined
 }
+
+const oneRequest: Amounts = { ...zero, requests: 1 }
 
 const reportOf = ({ lease, used, accepted, readings }: Permit, pauseMs: number, ended: boolean): LeaseReport => ({
   lease,
@@ -79,15 +80,20 @@ export class Admission {
   attempt(nowMs: number, quote: Quote, standing: Pacer.Standing): Effect.Effect<Permit | Wait> {
     if (nowMs < this.pausedUntilMs)
       return Effect.succeed({ _tag: "Wait", waitMs: this.pausedUntilMs - nowMs, on: "pause" })
-    const { cost, outputPerMs } = quote
-    const context = { startsBlind: this.startsBlind, standing, statedPace: this.statedPace(cost) }
+    const { cost } = quote
+    const context = {
+      startsBlind: this.startsBlind,
+      standing,
+      refillPace: this.paceOf(cost),
+      statedPace: this.paceOf(oneRequest)
+    }
     const wait = Pacer.obstacle(this.pacer, nowMs, context)
     if (wait !== undefined) return Effect.succeed({ _tag: "Wait", ...wait })
 
     // A call's own output cannot get it refused; its own input can.
     const variance = perDimension((d) => this.variance[d] + (d === "output" ? 0 : quote.variance[d]))
     const margin = Headroom.margin(this.headroom, this.levels.stated, variance)
-    const reserve = this.store.reserve(this.key, this.rules, this.takeNews(), { cost, margin, outputPerMs })
+    const reserve = this.store.reserve(this.key, this.rules, this.takeNews(), { cost, margin })
     return Effect.map(reserve, (reservation): Permit | Wait => {
       this.levels = reservation.levels
       if (reservation._tag === "Wait") return reservation
@@ -149,8 +155,10 @@ export class Admission {
 
   private throttle(permit: Permit, nowMs: number, { retryAfterMs, full }: NonNullable<Outcome["throttled"]>): number {
     const { believed, readings = {}, quote, stamp } = permit
-    const dry = Headroom.culprits(believed, readings, quote.cost)
-    if (stamp.episode === this.pacer.episode) this.headroom = Headroom.ranDry(this.headroom, believed, dry, quote.cost)
+    const dry = Headroom.culprits(this.headroom, believed, readings, quote.cost)
+    // The first call has no belief to be wrong about, and an episode teaches its lesson once.
+    const misjudged = stamp.episode === this.pacer.episode ? dry.filter((d) => believed[d] !== undefined) : []
+    this.headroom = Headroom.ranDry(this.headroom, misjudged, readings, quote.cost)
     const cause = full ? "full" : dry.length > 0 ? "stated" : "unknown"
     const [pacer, pauseMs] = Pacer.refuse(this.pacer, nowMs, stamp, { retryAfterMs, cause })
     this.pacer = pacer
@@ -166,7 +174,8 @@ export class Admission {
     return reports
   }
 
-  private statedPace(cost: Amounts): number {
+  /** How many calls of this cost the stated limits refill in a millisecond. */
+  private paceOf(cost: Amounts): number {
     return dimensions.reduce((pace, d) => {
       const bucket = this.levels.stated[d]
       return bucket === undefined ? pace : Math.min(pace, bucket.limit / bucket.windowMs / cost[d])

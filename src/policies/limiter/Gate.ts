@@ -34,7 +34,7 @@ export interface Visit<A, E, R> {
   /** Asked again at each attempt, since estimates improve while a call waits. */
   quote(nowMs: number): Quote
   run(permit: Permit, clock: Clock.Clock): Effect.Effect<A, E, R>
-  outcome(permit: Permit, exit: Exit.Exit<A, unknown>, nowMs: number): Outcome
+  outcome(permit: Permit, exit: Exit.Exit<A, unknown>): Outcome
 }
 
 interface Waiter {
@@ -146,7 +146,7 @@ export class Gate {
 
   private leave(waiter: Waiter, exit: Exit.Exit<unknown, unknown>, nowMs: number): Effect.Effect<void> {
     const { permit, visit } = waiter
-    if (permit !== undefined) return this.settle(permit, nowMs, visit.outcome(permit, exit, nowMs))
+    if (permit !== undefined) return this.settle(permit, nowMs, visit.outcome(permit, exit))
     if (waiter.entry !== undefined) {
       this.unpark(waiter, false)
       this.changed()

@@ -4,7 +4,7 @@ import type * as Clock from "effect/Clock"
 import type * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Option from "effect/Option"
-import { zero } from "../../core/amounts.js"
+import { MINUTE_MS, type Readings, zero } from "../../core/amounts.js"
 import type { Caller } from "../../llm/Caller.js"
 import type { Handler } from "../../llm/Handler.js"
 import { retryAfterMs } from "../../llm/hints.js"
@@ -29,6 +29,12 @@ const throttleOf = (error: unknown): Outcome["throttled"] => {
     return { retryAfterMs: retryAfterMs(error), full: error.limits.includes("concurrency") }
   return error instanceof Unavailable && error.saturated ? { retryAfterMs: retryAfterMs(error), full: true } : undefined
 }
+
+/** What a 429 with no limit headers says in their place: the size of a limit, and that it is spent. */
+const readingsIn = ({ limits: [hit], perMinute }: RateLimited): Readings =>
+  hit === undefined || hit === "concurrency" || perMinute === undefined
+    ? {}
+    : { [hit]: { limit: perMinute, windowMs: MINUTE_MS, least: 0, most: 0 } }
 
 export class LlmVisit implements Visit<Reply, LlmError, never> {
   private readonly size: Size
@@ -84,18 +90,21 @@ export class LlmVisit implements Visit<Reply, LlmError, never> {
     )
   }
 
-  outcome(permit: Permit, exit: Exit.Exit<Reply, unknown>, nowMs: number): Outcome {
+  outcome(permit: Permit, exit: Exit.Exit<Reply, unknown>): Outcome {
     if (this.sentAtMs === undefined) return { used: zero, accepted: false }
     const { meter } = this.post
     const { maxTokens } = this.invocation.request
     const { input } = permit.used
     if (Exit.isSuccess(exit)) {
       const { outputTokens } = exit.value.usage
-      meter.learnOutput(maxTokens, outputTokens, nowMs - this.sentAtMs)
+      meter.learnOutput(maxTokens, outputTokens)
       return { used: meter.amounts(input, outputTokens, maxTokens), accepted: true }
     }
     const error = Option.getOrUndefined(Cause.failureOption(exit.cause))
     const throttled = throttleOf(error)
+    if (error instanceof RateLimited && this.post.inner.routes.length === 1) {
+      this.post.gate.admission.hear(permit, { ...readingsIn(error), ...permit.readings })
+    }
     if (throttled !== undefined) return { used: zero, accepted: false, throttled }
     // A call that was turned away or never connected costs a request. One that began, or that we gave up on, costs what it had used.
     if (

@@ -40,8 +40,7 @@ export class Meter {
         input: inputVariance,
         output: Lengths.variance(lengths, maxTokens ?? Infinity),
         tokens: cost.tokens === maxTokens ? 0 : inputVariance
-      },
-      outputPerMs: Lengths.tokensPerMs(lengths)
+      }
     }
   }
 
@@ -74,8 +73,8 @@ export class Meter {
     }
   }
 
-  learnOutput(maxTokens: number | undefined, tokens: number, durationMs: number): void {
+  learnOutput(maxTokens: number | undefined, tokens: number): void {
     const kind = kindOf(maxTokens)
-    this.lengths.set(kind, Lengths.learn(this.lengths.get(kind) ?? Lengths.initial, tokens, durationMs))
+    this.lengths.set(kind, Lengths.learn(this.lengths.get(kind) ?? Lengths.initial, tokens))
   }
 }

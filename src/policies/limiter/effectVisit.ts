@@ -35,7 +35,7 @@ export const effectVisit = <A, E, R>(
 ): Visit<A, E, R> => {
   if (caller.mistake !== undefined) throw new TypeError(caller.mistake)
   const { used, throttled = isThrottle } = cost
-  const quote = { cost: amountsOf(cost), variance: zero, outputPerMs: 0 }
+  const quote = { cost: amountsOf(cost), variance: zero }
   // The user's functions run inside the visit, where a throw cannot keep the permit from being settled.
   let outcome: Outcome = { used: zero, accepted: false }
   return {
