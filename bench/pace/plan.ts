@@ -16,7 +16,7 @@ export interface Plan {
   readonly costs: ReadonlyArray<Cost>
   readonly idealMs: number
   readonly provider: Simulator.Options
-  /** The peers' calls in flight: a fifth more than the ideal run has on average, rounded up. */
+  /** The peers' calls in flight: 5% more than the ideal run has on average, rounded up. */
   readonly concurrency: number
 }
 
@@ -71,7 +71,7 @@ export const makePlan = (trial: Trial): Effect.Effect<Plan> => {
       jitter: 0.1
     }
     const inFlight = (jobs.length * (latencyMs + networkMs)) / idealMs
-    const concurrency = scenario.callers ?? Math.ceil(1.2 * inFlight)
+    const concurrency = scenario.callers ?? Math.ceil(1.05 * inFlight)
     return { trial, jobs, costs, idealMs, provider, concurrency }
   }).pipe(Effect.provide(Simulator.layer({ ...base, firstToken: 0, perToken: 0 })), Effect.orDie)
 }

@@ -50,7 +50,7 @@ export interface Trial extends Speed {
 const fast: Speed = { latencyMs: 200, firstTokenMs: 100, durationMs: 120_000 }
 const slow: Speed = { latencyMs: 30_000, firstTokenMs: 1000, durationMs: 50 * 30_000 }
 
-const modest = { rpm: 240, itpm: 200_000, otpm: 100_000 }
+const modest = { rpm: 180, itpm: 200_000, otpm: 100_000 }
 const small = { rpm: 50, itpm: 50_000, otpm: 10_000 }
 const large = { rpm: 10_000, itpm: 10_000_000, otpm: 2_000_000 }
 
@@ -115,7 +115,7 @@ const scenarios: ReadonlyArray<Scenario> = [
   blind,
   hard("blind-itpm", "No headers, input", { limits: { ...modest, itpm: 20_000 }, quirks: { limitHeaders: false } }),
   hard("slice", "Per-second slice", { quirks: { slice: 1000 } }),
-  hard("ramp", "Ramp below the limit", { quirks: { ramp: { rpm: 80, step: 0.05, burst: 10_000 } } }),
+  hard("ramp", "Ramp below the limit", { quirks: { ramp: { rpm: 60, step: 0.05, burst: 10_000 } } }),
   hard("shared", "Another program takes half", { quirks: { otherProgram: { share: 0.5 } } }),
   hard("cap", "Concurrency cap only", {
     dialect: "openai",
