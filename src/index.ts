@@ -35,6 +35,7 @@ export * as Fallback from "./policies/Fallback.js"
 export * as Policy from "./policies/Policy.js"
 export * as RateLimit from "./policies/RateLimit.js"
 export * as Retry from "./policies/Retry.js"
+export * as Tier from "./policies/Tier.js"
 export * as Timeout from "./policies/Timeout.js"
 
 export * as Store from "./store/Store.js"

@@ -18,6 +18,7 @@ import { Meter } from "./limiter/Meter.js"
 import { gateFor } from "./limiter/registry.js"
 import { stateOf } from "./limiter/state.js"
 import * as Policy from "./Policy.js"
+import * as Tier from "./Tier.js"
 
 /** Limits for each minute. */
 export interface Limits {
@@ -33,6 +34,8 @@ export interface Limits {
 
 /** The limits are ceilings: headers can lower them and never raise them. None is needed. */
 export interface Options extends Limits {
+  /** A first guess at the limits, which headers replace in either direction: a `Tier`, or the name of a preset. */
+  readonly tier?: Tier.Tier | Tier.Name | undefined
   /** The most calls in flight at once. Unbounded by default. */
   readonly concurrency?: number | undefined
   /**
@@ -48,7 +51,23 @@ export interface Options extends Limits {
 
 const limit = Schema.optional(Check.Positive)
 
+const isTier = Schema.is(
+  Schema.Struct({
+    name: Schema.String,
+    rpm: limit,
+    itpm: limit,
+    otpm: limit,
+    tpm: limit,
+    refine: Schema.optional(Check.callback())
+  })
+)
+
+const TierOrName = Schema.declare((input): input is Tier.Tier | Tier.Name => Tier.isName(input) || isTier(input), {
+  description: `a Tier with positive limits, or the name of a preset: ${Object.keys(Tier.presets).join(", ")}`
+})
+
 const Settings = Schema.Struct({
+  tier: Schema.optional(TierOrName),
   rpm: limit,
   itpm: limit,
   otpm: limit,
@@ -60,10 +79,12 @@ const Settings = Schema.Struct({
 })
 type Settings = typeof Settings.Type
 
-const rulesOf = ({ rpm, itpm, otpm, tpm, concurrency }: Settings): Rules => ({
-  given: { requests: rpm, input: itpm, output: otpm, tokens: tpm },
-  guessed: {},
-  concurrency
+const byDimension = ({ rpm, itpm, otpm, tpm }: Limits) => ({ requests: rpm, input: itpm, output: otpm, tokens: tpm })
+
+const rulesOf = (settings: Settings, target?: Tier.Target): Rules => ({
+  given: byDimension(settings),
+  guessed: settings.tier === undefined ? {} : byDimension(Tier.limitsFor(settings.tier, target)),
+  concurrency: settings.concurrency
 })
 
 const termsOf = (route: string, { maxWait, maxQueue }: Settings): Terms => ({ route, maxWaitMs: maxWait, maxQueue })
@@ -80,13 +101,13 @@ export const enforce = (options?: Options): Policy.Policy<ConfigError.ConfigErro
       // Around another limiter, the same key would charge each call twice and could wait on itself.
       const depth = routes.some((route) => route.limiter !== undefined) ? "+outer" : ""
       const key = settings.key ?? routes.map((route) => route.quotaKey).join("|") + depth
-      const gate = yield* gateFor(key, rulesOf(settings), true)
+      const gate = yield* gateFor(key, rulesOf(settings, routes[0]), true)
       const terms = termsOf(nameOf(inner), settings)
       if (routes.length === 1) yield* routes[0].opened.listen((error) => gate.evict(terms, error))
       const post = { inner, gate, terms, meter: new Meter(routes[0].accounting) }
       return {
         routes: Arr.map(routes, (route) => ({ limiter: stateOf(gate), ...route })),
-        run: (invocation) => Effect.suspend(() => gate.pass(new LlmVisit(post, invocation)))
+        run: (invocation) => gate.pass(() => new LlmVisit(post, invocation))
       } satisfies Policy.Handler
     })
   )
@@ -111,6 +132,6 @@ export const make = (
     return {
       state: stateOf(gate),
       limit: (effect, cost = {}) =>
-        Effect.flatMap(CurrentCaller, (caller) => gate.pass(effectVisit(terms, caller, effect, cost)))
+        Effect.flatMap(CurrentCaller, (caller) => Effect.clockWith((clock) => gate.pass(() => effectVisit(terms, caller, clock, effect, cost))))
     }
   })
