@@ -1,10 +1,9 @@
 /** Turns what the routes do into a few lines worth keeping: pacing, 429s, failures, breakers and fallbacks. */
 import * as Duration from "effect/Duration"
-import { dimensions, MINUTE_MS } from "../core/amounts.js"
+import { dimensions } from "../core/amounts.js"
 import { type LlmError, routeErrors } from "../llm/LlmError.js"
 import type { RouteStatus } from "../llm/Route.js"
-import { constraints, type Snapshot } from "./progress.js"
-import * as Text from "./text.js"
+import { constraints, rate, type Snapshot } from "./progress.js"
 
 /** The same trouble on the same route is reported at most this often. */
 const REPEAT_MS = 60_000
@@ -27,8 +26,7 @@ const pacing = ({ name, limiter }: RouteStatus): string | undefined => {
   // A 429 can leave any bucket empty for a while. The limit that sets the pace is one whose refill is being spent.
   const spent = limiter.used[dimension] >= (state.limit * heldMs) / windowMs / 2
   if (heldMs < PACING_MS || !spent) return undefined
-  const per = windowMs === MINUTE_MS ? "/min" : ` in ${Text.time(windowMs)}`
-  return `${name}: pacing to ${constraints[dimension]}, ${Text.number(state.limit)}${per} (${state.source})`
+  return `${name}: pacing to ${constraints[dimension]}, ${rate(state)}`
 }
 
 /** The model's name is enough to tell the routes apart, and keeps a line within a terminal. */

@@ -1,12 +1,14 @@
 /** What a running job looks like: a bar or a plain line, and what it is waiting for. */
 import * as Duration from "effect/Duration"
+import { MINUTE_MS } from "../core/amounts.js"
 import { type Tally, toDo } from "../jobs/Tally.js"
-import type { Constraint, RouteStatus } from "../llm/Route.js"
+import type { Constraint, LimitState, RouteStatus } from "../llm/Route.js"
 import * as Text from "./text.js"
 
 export interface Snapshot {
   readonly elapsedMs: number
   readonly tally: Readonly<Tally>
+  readonly concurrency: number
   readonly routes: ReadonlyArray<RouteStatus>
   /** Over the last few seconds. */
   readonly rowsPerSecond: number
@@ -21,6 +23,12 @@ export const constraints: Readonly<Record<Constraint, string>> = {
   pause: "the pause after a 429",
   start: "the first replies",
   hidden: "a limit found from 429s"
+}
+
+/** "4,000/min (learned)". */
+export const rate = ({ limit, window, source }: LimitState): string => {
+  const windowMs = Duration.toMillis(window)
+  return `${Text.number(limit)}${windowMs === MINUTE_MS ? "/min" : ` in ${Text.time(windowMs)}`} (${source})`
 }
 
 const waitingFor = (routes: ReadonlyArray<RouteStatus>): string => {

@@ -4,8 +4,10 @@ import * as Command from "@effect/cli/Command"
 import * as Options from "@effect/cli/Options"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import { present } from "../jobs/fields.js"
 import * as Job from "../jobs/Job.js"
 import { toDo } from "../jobs/Tally.js"
+import * as Tier from "../policies/Tier.js"
 import { misuse } from "./exit.js"
 import * as Flags from "./flags.js"
 import * as News from "./news.js"
@@ -23,6 +25,14 @@ const model: Flags.Value<Stack.Model> = {
   }
 }
 
+const tierNames = Object.keys(Tier.presets).join(", ")
+
+const tier: Flags.Value<Tier.Name> = {
+  placeholder: "NAME",
+  expected: `the name of a tier (${tierNames})`,
+  read: (text) => (Tier.isName(text) ? text : undefined)
+}
+
 const flags = {
   input: Args.text({ name: "input" }).pipe(Args.withDescription("A JSONL file with one request a line.")),
   out: Flags.required("out", Flags.path, "The results file. Answers already in it are kept."),
@@ -31,6 +41,7 @@ const flags = {
   baseUrl: Flags.optional("base-url", Flags.url, "For every route of --model's provider. OpenAI's ends in /v1."),
   simulated: Options.boolean("simulate").pipe(Options.withDescription("Use the built-in simulator. It needs no key.")),
   maxTokens: Flags.optional("max-tokens", Flags.count, "The most output tokens, for lines that give none."),
+  tier: Flags.optional("tier", tier, `A first guess at the limits, which headers replace: ${tierNames}.`),
   limits: Flags.limits("A ceiling on --model's"),
   concurrency: Flags.optional("concurrency", Flags.count, "The most calls at once, on all routes together."),
   giveUpAfter: Flags.optional("give-up-after", Flags.duration, "How long to sit out an outage. 10m by default.")
@@ -40,25 +51,37 @@ const flags = {
 const network = Layer.unwrapEffect(
   Effect.map(
     Effect.promise(() => import("@effect/platform-node/NodeHttpClient")),
-    (Client) =>
-      Layer.provide(Client.layerWithoutAgent, Client.makeAgentLayer({ keepAlive: true, maxFreeSockets: 4096 }))
+    // It keeps connections alive, waits an hour for headers, and costs half of what the node:http client does.
+    (Client) => Client.layerUndici
   )
 )
 
-const simulator = (model: string, limits: Readonly<Record<string, number | undefined>>) =>
-  Layer.unwrapEffect(
+const simulator = ({
+  primary,
+  fallbacks,
+  tier,
+  limits
+}: Pick<Stack.Options, "primary" | "fallbacks" | "tier" | "limits">) => {
+  const ofTier = (route: Stack.Model) =>
+    tier !== undefined && route.provider === primary.provider ? present({ ...Tier.limitsFor(tier, route) }) : {}
+  const models = {
+    ...Object.fromEntries(fallbacks.map((route) => [route.model, ofTier(route)])),
+    [primary.model]: { ...ofTier(primary), ...present({ ...limits }) }
+  }
+  return Layer.unwrapEffect(
     Effect.map(
       Effect.promise(() => import("../testing/index.js")),
-      ({ Simulator }) => Simulator.layer({ models: { [model]: limits }, log: 0 })
+      ({ Simulator }) => Simulator.layer({ models, log: 0 })
     )
   )
+}
 
 export const run = Command.make("run", flags, (options) =>
   Effect.gen(function* () {
-    const { out, primary, limits, simulated } = options
+    const { out, primary, simulated } = options
     const news = News.make()
     const stack = Stack.layer({ ...options, attemptFailed: news.attemptFailed })
-    const client = simulated ? simulator(primary.model, limits) : network
+    const client = simulated ? simulator(options) : network
     const llm = yield* Effect.mapError(Layer.build(Layer.provide(stack, client)), misuse)
     const job = yield* Effect.mapError(Job.open(options), misuse)
 

@@ -14,7 +14,8 @@ import {
   Policy,
   RateLimit,
   Retry,
-  Store
+  Store,
+  type Tier
 } from "../index.js"
 import { changesRoute, LONGEST_WAIT_MS } from "../jobs/verdict.js"
 import type { LlmError } from "../llm/LlmError.js"
@@ -29,6 +30,8 @@ export interface Options {
   readonly fallbacks: ReadonlyArray<Model>
   /** For every route of the primary's provider. */
   readonly baseUrl?: string | undefined
+  /** For every route of the primary's provider. */
+  readonly tier?: Tier.Name | undefined
   /** The HttpClient is the simulator, so no real key or URL is read. */
   readonly simulated: boolean
   /** The primary's. */
@@ -46,7 +49,7 @@ const pretend = (provider: Model["provider"]) => ({
 })
 
 export const layer = (options: Options): Layer.Layer<Llm, ConfigError, HttpClient> => {
-  const { primary, fallbacks, baseUrl, simulated, limits, breaker, attemptFailed } = options
+  const { primary, fallbacks, simulated, limits, breaker, attemptFailed } = options
 
   const reportFailures = Policy.make((inner) =>
     Effect.succeed((invocation: Policy.Invocation) =>
@@ -55,12 +58,13 @@ export const layer = (options: Options): Layer.Layer<Llm, ConfigError, HttpClien
   )
 
   const route = ({ provider, model }: Model, limits?: RateLimit.Options) => {
-    const access = simulated ? pretend(provider) : { baseUrl: provider === primary.provider ? baseUrl : undefined }
+    const { baseUrl, tier }: Partial<Options> = provider === primary.provider ? options : {}
+    const access = simulated ? pretend(provider) : { baseUrl }
     return (provider === "anthropic" ? Anthropic : OpenAi)
       .layer({ model, ...access })
       .pipe(
         reportFailures,
-        RateLimit.enforce({ ...limits, maxWait: LONGEST_WAIT_MS }),
+        RateLimit.enforce({ ...limits, tier, maxWait: LONGEST_WAIT_MS }),
         CircuitBreaker.protect(breaker),
         Retry.using(Backoff.standard({ retries: RETRIES }))
       )

@@ -1,10 +1,11 @@
 /** What is said when a run ends. */
 import * as Duration from "effect/Duration"
+import { bottleneck, type Limit } from "../jobs/bottleneck.js"
 import type { JobError } from "../jobs/JobError.js"
 import type { Ending } from "../jobs/Runner.js"
 import { toDo } from "../jobs/Tally.js"
 import { type LlmError, routeErrors } from "../llm/LlmError.js"
-import type { Snapshot } from "./progress.js"
+import { constraints, rate, type Snapshot } from "./progress.js"
 import * as Text from "./text.js"
 
 export type Outcome = Ending | JobError | { readonly _tag: "Interrupted" }
@@ -37,20 +38,43 @@ const reason = (outcome: Outcome, nowMs: number): ReadonlyArray<string> => {
 const listed = (counts: ReadonlyMap<string, number>): string =>
   Array.from(counts, ([name, count]) => `${name} ${Text.number(count)}`).join(", ")
 
+type Fact = readonly [label: string, text: string | false]
+
+const named = (limit: Limit, { routes }: Snapshot): string => {
+  if (limit._tag === "Concurrency") return `--concurrency ${limit.calls}`
+  const where = routes.length > 1 ? ` on ${limit.route}` : ""
+  return limit._tag === "Rate"
+    ? `${constraints[limit.dimension]}${where}, ${rate(limit.state)}`
+    : constraints.hidden + where
+}
+
+const binding = (snapshot: Snapshot): ReadonlyArray<Fact> => {
+  if (snapshot.tally.succeeded === 0) return []
+  const found = bottleneck(snapshot)
+  if (found === undefined) return [["Bound", "by no limit"]]
+  const { limit, savingMs, next } = found
+  return [
+    ["Bound", `by ${named(limit, snapshot)}`],
+    ["", `Raising it would save up to ${Text.time(savingMs)}`],
+    ["Next", next === undefined ? "only the calls' own time" : named(next, snapshot)]
+  ]
+}
+
 export const summary = (snapshot: Snapshot, outcome: Outcome, nowMs: number): ReadonlyArray<string> => {
   const { tally, routes, elapsedMs } = snapshot
   const { kept, succeeded, failed, cutShort } = tally
   const left = toDo(tally)
   const throttled = routes.reduce((sum, { limiter }) => sum + (limiter?.throttled ?? 0), 0)
   const perMinute = ((succeeded + failed) * 60_000) / Math.max(1, elapsedMs)
-  const facts: ReadonlyArray<readonly [string, string | false]> = [
+  const facts: ReadonlyArray<Fact> = [
     ["Kept", kept > 0 && `${Text.rows(kept)} from an earlier run`],
     ["Routes", succeeded > 0 && listed(tally.served)],
     ["Errors", failed > 0 && listed(tally.errors)],
     ["Cut", cutShort > 0 && `${Text.rows(cutShort)} ended at the limit on output tokens`],
     ["Tokens", `${Text.number(tally.inputTokens)} in, ${Text.number(tally.outputTokens)} out`],
     ["429s", Text.number(throttled)],
-    ["Time", `${Text.time(elapsedMs)}, ${Text.number(perMinute)} rows a minute`]
+    ["Time", `${Text.time(elapsedMs)}, ${Text.number(perMinute)} rows a minute`],
+    ...binding(snapshot)
   ]
   return [
     ...reason(outcome, nowMs),

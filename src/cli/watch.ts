@@ -21,7 +21,7 @@ const PLAIN_LINE_MS = 5000
 /** Fails with `Incomplete` unless every row has succeeded. */
 export const watch = (job: Job, news: News): Effect.Effect<void, Incomplete, Llm | FileSystem> =>
   Effect.gen(function* () {
-    const { tally } = job
+    const { tally, concurrency } = job
     const startedAtMs = yield* Clock.currentTimeMillis
     const recent = [{ elapsedMs: 0, done: 0 }]
     let plainAtMs = 0
@@ -31,7 +31,7 @@ export const watch = (job: Job, news: News): Effect.Effect<void, Incomplete, Llm
       if (recent.push(now) > RATE_FRAMES) recent.shift()
       const [then = now] = recent
       const rowsPerSecond = ((now.done - then.done) * 1000) / Math.max(1, now.elapsedMs - then.elapsedMs)
-      return { elapsedMs: now.elapsedMs, tally, routes, rowsPerSecond }
+      return { elapsedMs: now.elapsedMs, tally, concurrency, routes, rowsPerSecond }
     })
 
     const note = ({ elapsedMs }: Progress.Snapshot, line: string) =>

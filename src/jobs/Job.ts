@@ -32,6 +32,8 @@ export interface Options {
 export interface Job {
   /** It follows the results as they reach the file. */
   readonly tally: Readonly<Tally.Tally>
+  /** The most calls at once. */
+  readonly concurrency: number
   /** Where the earlier results file was copied, if it held answers that this job will drop. */
   readonly backup: string | undefined
   /** Runs the rows that have no answer yet, once. However it ends, finished rows are on disk in input order. */
@@ -60,7 +62,7 @@ const checkPaths = ({ input, out }: Options): Effect.Effect<void, JobError, File
  */
 export const open = (options: Options): Effect.Effect<Job, JobError, FileSystem | Scope.Scope> =>
   Effect.gen(function* () {
-    const { out, simulated, concurrency, giveUpAfter } = options
+    const { out, simulated, concurrency = Runner.MAX_CALLS, giveUpAfter } = options
     const input = { name: options.input, bytes: bytesOf(options.input), maxTokens: options.maxTokens }
     yield* checkPaths(options)
     const { answers, size } = yield* ResultsFile.scan(out)
@@ -104,5 +106,5 @@ export const open = (options: Options): Effect.Effect<Job, JobError, FileSystem 
         return yield* ending
       })
     )
-    return { tally, backup, run }
+    return { tally, concurrency, backup, run }
   })

@@ -11,6 +11,8 @@ export interface Result {
   readonly outcome: Either.Either<Reply, LlmError>
   /** How many times the row was sent, on all routes together. */
   readonly attempts: number
+  /** How long the last attempt took; 0 if none was sent. */
+  readonly callMs: number
 }
 
 /** Tells whether a result from an earlier run answers this request. A simulated answer never stands in for a real one. */

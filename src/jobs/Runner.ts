@@ -22,9 +22,9 @@ import type { Row } from "./Row.js"
 import { verdictOf, waitMsOf } from "./verdict.js"
 
 export const MAX_UNSENT = 100
-const MAX_CALLS = 10_000
-/** Starting calls without a break would keep the event loop from reading any reply. */
-const STARTS_PER_BREAK = 64
+export const MAX_CALLS = 10_000
+/** Starting calls with few breaks would keep the event loop from reading replies, and open a connection for each. */
+const STARTS_PER_BREAK = 16
 const TICK_MS = 1000
 const LONGEST_PUT_OFF_MS = 8000
 /** A breaker may close sooner than it said, and asking it again costs no call. */
@@ -48,6 +48,7 @@ interface Task {
   readonly row: Row
   attempts: number
   putOffs: number
+  sentAtMs?: number
 }
 
 /** Interrupting the run aborts its calls. */
@@ -76,7 +77,8 @@ export const run = <E1, E2, R>(
     const finish = (task: Task, outcome: Result["outcome"]) => {
       trouble = undefined
       blame.forget(task.row.index)
-      return record({ row: task.row, outcome, attempts: task.attempts })
+      const callMs = task.sentAtMs === undefined ? 0 : clock.unsafeCurrentTimeMillis() - task.sentAtMs
+      return record({ row: task.row, outcome, attempts: task.attempts, callMs })
     }
 
     const onFailure = (task: Task, failure: Blame.Failure): Effect.Effect<void, E2> => {
@@ -109,6 +111,7 @@ export const run = <E1, E2, R>(
         if (signal._tag === "Headers" && !signal.accepted) unsent.add(task)
         if (signal._tag !== "Sent") return
         task.attempts += 1
+        task.sentAtMs = clock.unsafeCurrentTimeMillis()
         sends.push(++sendCount)
         unsent.delete(task)
         changed.unsafeOpen()

@@ -14,6 +14,9 @@ export interface Tally {
   /** Cached or not. */
   inputTokens: number
   outputTokens: number
+  /** The time that the answers took, without their waits and failed attempts: in all, and the longest. */
+  callMs: number
+  longestCallMs: number
   /** Rows that succeeded, by route. */
   readonly served: Map<string, number>
   /** Rows that failed, by the tag of their error. */
@@ -28,13 +31,15 @@ export const make = (rows: number, kept: number): Tally => ({
   cutShort: 0,
   inputTokens: 0,
   outputTokens: 0,
+  callMs: 0,
+  longestCallMs: 0,
   served: new Map(),
   errors: new Map()
 })
 
 const count = (counts: Map<string, number>, key: string) => counts.set(key, (counts.get(key) ?? 0) + 1)
 
-export const add = (tally: Tally, { outcome }: Result): void => {
+export const add = (tally: Tally, { outcome, callMs }: Result): void => {
   if (Either.isLeft(outcome)) {
     tally.failed += 1
     count(tally.errors, outcome.left._tag)
@@ -45,6 +50,8 @@ export const add = (tally: Tally, { outcome }: Result): void => {
   tally.cutShort += stopReason === "maxTokens" ? 1 : 0
   tally.inputTokens += promptTokens(usage)
   tally.outputTokens += usage.outputTokens
+  tally.callMs += callMs
+  tally.longestCallMs = Math.max(tally.longestCallMs, callMs)
   count(tally.served, route)
 }
 

@@ -21,6 +21,7 @@ it("takes 2,000 prompts through the mock, under a limit that binds and an outage
 
   expect([code, stdout]).toEqual([0, ""])
   expect(stderr).toContain("pacing to the request limit")
+  expect(stderr).toMatch(/Bound +by the request limit on anthropic:\w+, 4,800\/min \(learned\)\n.+save up to/)
   expect(stderr).toContain("2,000 rows: 2,000 succeeded, 0 failed")
   expect(results().map((line) => [line.custom_id, line.text.slice(0, line.text.indexOf("?") + 1)])).toEqual(
     Array.from({ length: 2000 }, (_, at) => [`r${at}`, promptOf(at)])
@@ -53,6 +54,18 @@ it("keeps what is done on Ctrl-C, and resumes", (context) =>
     expect(results()).toHaveLength(100)
     expect(Effect.runSync(simulator.stats).received).toBeLessThanOrEqual(102)
   }))
+
+it("rehearses on a tier, says what bound the job, and lists the tiers after a wrong name", async (context) => {
+  const { prompts, spillway } = workspace(context)
+  prompts(6)
+  const simulate = "run in.jsonl --model anthropic:main --simulate --max-tokens 5 --out"
+  expect((await spillway(`${simulate} a.jsonl --tier one`)).stderr).toMatch(/Bound +by no limit/)
+  expect((await spillway(`${simulate} b.jsonl --concurrency 1`)).stderr).toMatch(/Bound +by --concurrency 1\n/)
+  expect(await spillway(`${simulate} c.jsonl --tier three`)).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining("one, two, start, build, scale, launch, grow")
+  })
+})
 
 it("stops at a refused key, without printing it", (context) =>
   serving({ apiKey: "another" }, async ({ url }) => {
