@@ -132,6 +132,8 @@ export const make = (
     return {
       state: stateOf(gate),
       limit: (effect, cost = {}) =>
-        Effect.flatMap(CurrentCaller, (caller) => Effect.clockWith((clock) => gate.pass(() => effectVisit(terms, caller, clock, effect, cost))))
+        Effect.flatMap(CurrentCaller, (caller) =>
+          Effect.clockWith((clock) => gate.pass(() => effectVisit(terms, caller, clock, effect, cost)))
+        )
     }
   })
