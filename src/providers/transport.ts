@@ -4,9 +4,11 @@ import * as HttpClient from "@effect/platform/HttpClient"
 import type { HttpClientError } from "@effect/platform/HttpClientError"
 import * as HttpClientRequest from "@effect/platform/HttpClientRequest"
 import type { HttpClientResponse } from "@effect/platform/HttpClientResponse"
+import * as Channel from "effect/Channel"
 import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
 import * as FiberRef from "effect/FiberRef"
 import { constTrue, identity } from "effect/Function"
 import * as Option from "effect/Option"
@@ -74,15 +76,11 @@ const CLIENT_TIMEOUTS: ReadonlyMap<string | undefined, string> = new Map([
 
 /** Feeds the body to `reader` until that settles it, the body ends or it grows past `maxBytes`. */
 const consume = Effect.fnUntraced(function* (response: HttpClientResponse, reader: Reader.Reader, maxBytes: number) {
-  const pull = yield* Stream.toPull(response.stream)
-  const next = Effect.catchAll(
-    Effect.asSome(pull),
-    Option.match({ onNone: () => Effect.succeedNone, onSome: Effect.fail<HttpClientError> })
-  )
+  const pull = yield* Channel.toPull(Stream.toChannel(response.stream))
   const decoder = new TextDecoder()
   let bytes = 0
-  for (let chunks = yield* next; Option.isSome(chunks); chunks = yield* next) {
-    for (const chunk of chunks.value) {
+  for (let chunks = yield* pull; Either.isRight(chunks); chunks = yield* pull) {
+    for (const chunk of chunks.right) {
       bytes += chunk.length
       const outcome: Reader.Outcome | undefined =
         bytes > maxBytes

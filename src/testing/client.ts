@@ -51,9 +51,9 @@ class Response extends Inspectable.Class implements HttpClientResponse.HttpClien
 
   /** Needs no finalizer, which would double its cost: the client aborts the signal when the stream or its scope ends. */
   get stream(): Stream.Stream<Uint8Array, ResponseError> {
-    const { exchange, receive } = this.connection
+    const { writes, receive } = this.connection
     const from = (index: number): Channel.Channel<Chunk.Chunk<Uint8Array>, unknown, ResponseError, unknown, void> => {
-      const write = exchange.writes[index]
+      const write = writes[index]
       if (write === undefined) return Channel.fromEffect(this.orLeave(this.ending))
       const bytes = write.text === "" ? Chunk.empty() : Chunk.of(encoder.encode(write.text))
       return Channel.flatMap(Channel.fromEffect(this.orLeave(receive(write))), () =>
@@ -64,10 +64,10 @@ class Response extends Inspectable.Class implements HttpClientResponse.HttpClien
   }
 
   get text(): Effect.Effect<string, ResponseError> {
-    const { exchange, receive } = this.connection
-    return Effect.forEach(exchange.writes.slice(-1), receive).pipe(
+    const { writes, receive } = this.connection
+    return Effect.forEach(writes.slice(-1), receive).pipe(
       Effect.zipRight(this.ending),
-      Effect.map(() => exchange.writes.map((write) => write.text).join("")),
+      Effect.map(() => writes.map((write) => write.text).join("")),
       Effect.ensuring(Effect.sync(() => this.handleEvent()))
     )
   }

@@ -8,11 +8,19 @@ import type { Exchange } from "./model.js"
 /** A request that has reached the provider, seen from the client's end of the network. */
 export interface Connection {
   readonly exchange: Exchange
+  /** The exchange's writes as they cross the network: those that fall due together are one. */
+  readonly writes: ReadonlyArray<Write>
   /** Waits until a write has come across. */
   readonly receive: (write: Write) => Effect.Effect<void>
   /** Whether the whole body has come across already. */
   readonly isComplete: () => boolean
   readonly leave: () => void
+}
+
+const coalesce = (writes: ReadonlyArray<Write>): ReadonlyArray<Write> => {
+  const texts = new Map<number, string>()
+  for (const { atMs, text } of writes) texts.set(atMs, (texts.get(atMs) ?? "") + text)
+  return Array.from(texts, ([atMs, text]) => ({ atMs, text }))
 }
 
 /** Sends a request, and succeeds when its headers, or the reset in their place, are back. Interruption disconnects. */
@@ -32,6 +40,7 @@ export const connect = (engine: Engine, clock: Clock.Clock, request: Request): E
     const { ending, writes } = exchange
     const connection: Connection = {
       exchange,
+      writes: coalesce(writes),
       receive: (write) => until(write.atMs),
       isComplete: () => ending === "end" && remainingMs(writes.at(-1)?.atMs ?? nowMs) <= 0,
       leave: () => exchange.leave(clock.unsafeCurrentTimeMillis())

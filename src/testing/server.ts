@@ -38,12 +38,12 @@ const readBody = (request: Http.IncomingMessage, maxBytes: number) =>
     request.on("end", () => resume(Effect.succeed(Buffer.concat(parts).toString())))
   })
 
-const send = ({ exchange, receive }: Connection, response: Http.ServerResponse) =>
+const send = ({ exchange, writes, receive }: Connection, response: Http.ServerResponse) =>
   Effect.gen(function* () {
-    for (const write of exchange.writes) {
+    for (const write of writes) {
       yield* receive(write)
       if (!response.headersSent) response.writeHead(exchange.status, exchange.headers)
-      if (exchange.ending === "end" && write === exchange.writes.at(-1)) response.end(write.text)
+      if (exchange.ending === "end" && write === writes.at(-1)) response.end(write.text)
       else yield* Effect.async<void>((resume) => void response.write(write.text, () => resume(Effect.void)))
     }
     if (exchange.ending === "reset") response.destroy()
