@@ -5,10 +5,11 @@ import { fileURLToPath } from "node:url"
 import { parseArgs } from "node:util"
 import { format, resolveConfig } from "prettier"
 import { section as http } from "./http.js"
+import { section as overhead } from "./overhead.js"
 import { section as pace } from "./pace.js"
 import { isFiltered, type Section } from "./Section.js"
 
-const sections: ReadonlyArray<Section> = [pace, http]
+const sections: ReadonlyArray<Section> = [pace, http, overhead]
 
 const page = fileURLToPath(new URL("../docs/performance.md", import.meta.url))
 

@@ -76,18 +76,24 @@ const dot = (a: ReadonlyArray<number>, b: ReadonlyArray<number>): number => {
 
 export const estimate = (self: Estimator, features: Features): number => Math.max(0, dot(self.weights, features))
 
-const spreadOf = (self: Estimator, features: Features): Array<number> =>
-  self.covariance.map((row) => dot(row, features))
+/** The variance that comes from doubt about the weights. Most features of a text are zero. */
+const doubtOf = ({ covariance }: Estimator, features: Features): number =>
+  Math.max(
+    0,
+    features.reduce((sum, n, i) => (n === 0 ? sum : sum + n * dot(covariance[i] ?? [], features)), 0)
+  )
 
 /** The variance of `estimate`, in tokens squared. */
 export const variance = (self: Estimator, features: Features): number =>
-  Math.max(0, dot(spreadOf(self, features), features)) + self.scatter * estimate(self, features) ** 2
+  doubtOf(self, features) + self.scatter * estimate(self, features) ** 2
 
 /** Learns that a text with these features was counted as `tokens`. */
 export const learn = (self: Estimator, features: Features, tokens: number): Estimator => {
-  const spread = spreadOf(self, features)
-  const doubt = Math.max(0, dot(spread, features))
+  const doubt = doubtOf(self, features)
   const error = tokens - dot(self.weights, features)
+  // Right to within a token, and sure of it: there is nothing to learn.
+  if (error ** 2 + doubt < 1) return self
+  const spread = self.covariance.map((row) => dot(row, features))
   const total = doubt + self.scatter * tokens ** 2 + 1
   const unexplained = Math.min(1, Math.max(0, error ** 2 - doubt) / Math.max(1, tokens) ** 2)
   return {

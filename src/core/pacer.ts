@@ -11,28 +11,6 @@
  */
 import * as Search from "./search.js"
 
-export interface Pacer {
-  readonly inFlight: number
-  readonly unanswered: number
-  /** Since the start, or since the last episode of 429s began. */
-  readonly accepted: number
-  /** Running totals. */
-  readonly sent: number
-  readonly refused: number
-  readonly idleMs: number
-  /** The last send as the schedule has it, which is a little before it happened if the timer was late. */
-  readonly lastSlotMs: number
-  /** When the last call ended, or the last pause ends. */
-  readonly activeUntilMs: number
-  /** 429s for calls sent before the first of them was known belong to one episode. */
-  readonly episode: number
-  /** Episodes in a row with nothing accepted in between. */
-  readonly streak: number
-  /** How long the last 429 took to come back. */
-  readonly refusalMs: number
-  readonly search: Search.Search
-}
-
 /** A call has just come, has had to wait, or can wait no longer. */
 export type Standing = "fresh" | "queued" | "hurried"
 
@@ -54,19 +32,10 @@ export interface Wait {
   readonly on: "start" | "hidden"
 }
 
-export const initial: Pacer = {
-  inFlight: 0,
-  unanswered: 0,
-  accepted: 0,
-  sent: 0,
-  refused: 0,
-  idleMs: 0,
-  lastSlotMs: -Infinity,
-  activeUntilMs: 0,
-  episode: 0,
-  streak: 0,
-  refusalMs: 0,
-  search: Search.initial
+export interface Throttle {
+  readonly retryAfterMs: number | undefined
+  /** `stated`: the headers account for it. `full`: the server said that it has no free slot. */
+  readonly cause: "stated" | "full" | "unknown"
 }
 
 const BLIND_GAP_MS = 500
@@ -80,103 +49,104 @@ const CATCH_UP_MS = 10
 const FIRST_PAUSE_MS = 250
 const LONGEST_PAUSE_MS = 15_000
 
-const rampGapMs = ({ accepted, unanswered, episode, refusalMs, search }: Pacer, context: Context): number => {
-  if (search.finding?.kind === "rate" || (episode === 0 && !context.startsBlind)) return 0
-  if (context.standing === "hurried") return 0
-  const releasing = episode > 0 && context.standing === "queued" && accepted * FREE_SHARE < 1
-  if (unanswered <= accepted * FREE_SHARE && !releasing) return 0
-  if (accepted === 0 && unanswered > 0 && search.finding === undefined) {
-    return unanswered < BLIND_CALLS ? BLIND_GAP_MS / Math.sqrt(unanswered) : Infinity
+/** Its counters change three times in each call, so it is updated in place. */
+export class Pacer {
+  inFlight = 0
+  /** In all. */
+  refused = 0
+  /** 429s for calls sent before the first of them was known belong to one episode. */
+  episode = 0
+  private sent = 0
+  private unanswered = 0
+  /** Since the start, or since the last episode began. */
+  private accepted = 0
+  /** Episodes in a row with nothing accepted in between. */
+  private streak = 0
+  /** How long the last 429 took to come back. */
+  private refusalMs = 0
+  /** The last send as the schedule has it, which is a little before it happened if the timer was late. */
+  private lastSlotMs = -Infinity
+  /** When the last call ended, or the last pause ends. */
+  private activeUntilMs = 0
+  private idleMs = 0
+  private search = Search.initial
+
+  /** What holds the next call back, and for how long if no answer comes first; `undefined` if nothing does. */
+  obstacle(nowMs: number, context: Context): Wait | undefined {
+    if (this.inFlight >= Search.concurrency(this.search, this.mark(nowMs))) return { waitMs: Infinity, on: "hidden" }
+    const gapMs = this.gapMs(nowMs, context)
+    const waitMs = gapMs === 0 ? 0 : Math.ceil(Math.min(this.lastSlotMs, nowMs) + gapMs - nowMs)
+    return waitMs > 0 ? { waitMs, on: this.search.finding?.kind === "rate" ? "hidden" : "start" } : undefined
   }
-  // Once a refusal has been timed, no more calls go in that time than the free share allows for.
-  const gapMs = Math.max(RAMP_GAP_MS / Math.sqrt(Math.max(1, accepted)), refusalMs / (1 + 2 * accepted * FREE_SHARE))
-  // Slower than the stated limits refill, a full bucket would overflow.
-  return context.refillPace === Infinity ? gapMs : Math.min(gapMs, 0.5 / context.refillPace)
-}
 
-const markOf = (self: Pacer, nowMs: number): Search.Mark => ({
-  busyMs: nowMs - self.idleMs,
-  admitted: self.sent - self.refused
-})
+  send(nowMs: number, context: Context): Stamp {
+    const gapMs = this.gapMs(nowMs, context)
+    const fresh = context.standing === "fresh"
+    if (fresh && this.inFlight === 0) this.idleMs += Math.max(0, nowMs - this.activeUntilMs)
+    this.lastSlotMs =
+      fresh || gapMs === 0 ? nowMs : Math.min(nowMs, Math.max(this.lastSlotMs + gapMs, nowMs - CATCH_UP_MS))
+    const { busyMs, admitted } = this.mark(nowMs)
+    const { episode, inFlight: others } = this
+    this.sent += 1
+    this.inFlight += 1
+    this.unanswered += 1
+    return { episode, busyMs, admitted, others, pace: 1 / gapMs, statedPace: context.statedPace }
+  }
 
-const gapMs = (self: Pacer, nowMs: number, context: Context): number =>
-  Math.max(rampGapMs(self, context), 1 / Search.rate(self.search, markOf(self, nowMs)))
+  /** The call's headers came, or it ended without any. */
+  answer(accepted: boolean): void {
+    this.unanswered -= 1
+    if (accepted) this.accepted += 1
+  }
 
-/** What holds the next call back, and for how long if no answer comes first; `undefined` if nothing does. */
-export const obstacle = (self: Pacer, nowMs: number, context: Context): Wait | undefined => {
-  if (self.inFlight >= Search.concurrency(self.search, markOf(self, nowMs))) return { waitMs: Infinity, on: "hidden" }
-  const gap = gapMs(self, nowMs, context)
-  const waitMs = gap === 0 ? 0 : Math.ceil(Math.min(self.lastSlotMs, nowMs) + gap - nowMs)
-  return waitMs > 0 ? { waitMs, on: self.search.finding?.kind === "rate" ? "hidden" : "start" } : undefined
-}
+  end(nowMs: number): void {
+    this.inFlight -= 1
+    this.activeUntilMs = Math.max(this.activeUntilMs, nowMs)
+  }
 
-export const send = (self: Pacer, nowMs: number, context: Context): readonly [Pacer, Stamp] => {
-  const gap = gapMs(self, nowMs, context)
-  const idle = self.inFlight === 0 && context.standing === "fresh"
-  const idleMs = self.idleMs + (idle ? Math.max(0, nowMs - self.activeUntilMs) : 0)
-  const onSchedule = context.standing === "queued" && gap > 0
-  return [
-    {
-      ...self,
-      inFlight: self.inFlight + 1,
-      unanswered: self.unanswered + 1,
-      sent: self.sent + 1,
-      idleMs,
-      lastSlotMs: onSchedule ? Math.min(nowMs, Math.max(self.lastSlotMs + gap, nowMs - CATCH_UP_MS)) : nowMs
-    },
-    {
-      episode: self.episode,
-      busyMs: nowMs - idleMs,
-      admitted: self.sent - self.refused,
-      others: self.inFlight,
-      pace: 1 / gap,
-      statedPace: context.statedPace
+  /** Takes in a 429, and gives the time for which everyone must pause. Only the first of an episode slows the pace. */
+  refuse(nowMs: number, stamp: Stamp, { retryAfterMs, cause }: Throttle): number {
+    const first = stamp.episode === this.episode
+    const wasCapped = this.search.finding?.kind === "concurrency"
+    if (first && cause !== "stated") this.search = Search.refused(this.search, stamp, cause === "full")
+    // Meeting a known cap says nothing against the pace, and the end of a call is all that there is to wait for.
+    const { finding, doubts } = this.search
+    const knownCap =
+      finding?.kind === "concurrency" && stamp.others > 0 && (cause === "full" || (wasCapped && doubts === 0))
+    if (first) {
+      this.episode += 1
+      this.streak = this.accepted === 0 ? this.streak + 1 : 1
+      if (!knownCap) this.accepted = 0
     }
-  ]
-}
+    const pauseMs = retryAfterMs ?? (knownCap ? 0 : Math.min(FIRST_PAUSE_MS * 2 ** (this.streak - 1), LONGEST_PAUSE_MS))
+    this.refused += 1
+    this.refusalMs = Math.min(this.mark(nowMs).busyMs - stamp.busyMs, BLIND_GAP_MS)
+    this.activeUntilMs = Math.max(this.activeUntilMs, nowMs + pauseMs)
+    return pauseMs
+  }
 
-/** The call's headers came, or it ended without any. */
-export const answer = (self: Pacer, accepted: boolean): Pacer => ({
-  ...self,
-  unanswered: self.unanswered - 1,
-  accepted: self.accepted + (accepted ? 1 : 0)
-})
+  private mark(nowMs: number): Search.Mark {
+    return { busyMs: nowMs - this.idleMs, admitted: this.sent - this.refused }
+  }
 
-export const end = (self: Pacer, nowMs: number): Pacer => ({
-  ...self,
-  inFlight: self.inFlight - 1,
-  activeUntilMs: Math.max(self.activeUntilMs, nowMs)
-})
+  private gapMs(nowMs: number, context: Context): number {
+    return this.search.finding?.kind === "rate"
+      ? 1 / Search.rate(this.search, this.mark(nowMs))
+      : this.rampGapMs(context)
+  }
 
-export interface Throttle {
-  readonly retryAfterMs: number | undefined
-  /** `stated`: the headers account for it. `full`: the server said that it has no free slot. */
-  readonly cause: "stated" | "full" | "unknown"
-}
-
-/** Takes in a 429, and gives the time for which everyone must pause. Only the first of an episode slows the pace. */
-export const refuse = (self: Pacer, nowMs: number, stamp: Stamp, throttle: Throttle): readonly [Pacer, number] => {
-  const first = stamp.episode === self.episode
-  const full = throttle.cause === "full"
-  const search = first && throttle.cause !== "stated" ? Search.refused(self.search, stamp, full) : self.search
-  // Meeting a known cap says nothing against the pace, and the end of a call is all that there is to wait for.
-  const knownCap =
-    search.finding?.kind === "concurrency" &&
-    (full || (self.search.finding?.kind === "concurrency" && search.doubts === 0))
-  const streak = !first ? self.streak : self.accepted === 0 ? self.streak + 1 : 1
-  const ownPauseMs = knownCap && stamp.others > 0 ? 0 : Math.min(FIRST_PAUSE_MS * 2 ** (streak - 1), LONGEST_PAUSE_MS)
-  const pauseMs = throttle.retryAfterMs ?? ownPauseMs
-  return [
-    {
-      ...self,
-      refused: self.refused + 1,
-      activeUntilMs: Math.max(self.activeUntilMs, nowMs + pauseMs),
-      accepted: first && !knownCap ? 0 : self.accepted,
-      episode: self.episode + (first ? 1 : 0),
-      streak,
-      refusalMs: Math.min(nowMs - self.idleMs - stamp.busyMs, BLIND_GAP_MS),
-      search
-    },
-    pauseMs
-  ]
+  private rampGapMs({ standing, startsBlind, refillPace }: Context): number {
+    const { accepted, unanswered, episode } = this
+    if (standing === "hurried" || (episode === 0 && !startsBlind)) return 0
+    const free = accepted * FREE_SHARE
+    const releasing = episode > 0 && standing === "queued" && free < 1
+    if (unanswered <= free && !releasing) return 0
+    if (accepted === 0 && unanswered > 0 && this.search.finding === undefined) {
+      return unanswered < BLIND_CALLS ? BLIND_GAP_MS / Math.sqrt(unanswered) : Infinity
+    }
+    // Once a refusal has been timed, few calls go in the time that the next would take to come back.
+    const gapMs = Math.max(RAMP_GAP_MS / Math.sqrt(Math.max(1, accepted)), this.refusalMs / (1 + 2 * free))
+    // Slower than the stated limits refill, a full bucket would overflow.
+    return refillPace === Infinity ? gapMs : Math.min(gapMs, 0.5 / refillPace)
+  }
 }

@@ -32,22 +32,31 @@ export interface Rules {
 
 export type Buckets = PerDimension<Bucket.Bucket | undefined>
 
-export interface Quota {
-  readonly given: Buckets
-  readonly stated: Buckets
-  readonly pausedUntilMs: number
-  readonly inFlight: number
-  /** Leases are numbered from 1 in the order of sending. */
-  readonly lastLease: number
-  /** The newest lease whose headers were read; 0 while the stated limits are guesses. */
+/** The provider's buckets, and how they stand to its headers. */
+export interface Stated {
+  readonly buckets: Buckets
+  /** The newest lease whose headers were read; 0 while the limits are guesses. */
   readonly newestHeard: number
   /** The newest lease whose header replaced a level. That header has the true cost of all up to it. */
   readonly anchoredAt: Amounts
-  /** Running totals: all that was ever reserved, and the part of it whose calls have been answered. */
+}
+
+/** Running totals over the leases, which are numbered from 1 in the order of sending. */
+export interface Totals {
+  readonly leases: number
+  readonly inFlight: number
+  /** All that was ever reserved, and the part of it whose calls have been answered. */
   readonly reserved: Amounts
   readonly answered: Amounts
   /** The output reserved for the calls in flight. */
   readonly writing: number
+}
+
+export interface Quota {
+  readonly given: Buckets
+  readonly stated: Stated
+  readonly totals: Totals
+  readonly pausedUntilMs: number
 }
 
 export interface Demand {
@@ -63,7 +72,7 @@ export interface Lease {
   /** What it stands charged now: its cost, until a report corrects it. */
   readonly charged: Amounts
   readonly answered: boolean
-  /** The quota's `reserved` and `writing` just after it was granted. */
+  /** The totals' `reserved` and `writing` just after it was granted. */
   readonly reservedThen: Amounts
   readonly writingThen: number
 }
@@ -85,20 +94,17 @@ export interface Wait {
   readonly on: Dimension | "concurrency" | "pause"
 }
 
-const none: Buckets = perDimension(() => undefined)
+export const noBuckets: Buckets = perDimension(() => undefined)
 
 export const empty: Quota = {
-  given: none,
-  stated: none,
-  pausedUntilMs: 0,
-  inFlight: 0,
-  lastLease: 0,
-  newestHeard: 0,
-  anchoredAt: zero,
-  reserved: zero,
-  answered: zero,
-  writing: 0
+  given: noBuckets,
+  stated: { buckets: noBuckets, newestHeard: 0, anchoredAt: zero },
+  totals: { leases: 0, inFlight: 0, reserved: zero, answered: zero, writing: 0 },
+  pausedUntilMs: 0
 }
+
+const withBuckets = (stated: Stated, buckets: Buckets): Stated =>
+  buckets === stated.buckets ? stated : { buckets, newestHeard: stated.newestHeard, anchoredAt: stated.anchoredAt }
 
 const resized = (bucket: Bucket.Bucket | undefined, limit: number | undefined, nowMs: number) => {
   if (limit === undefined) return undefined
@@ -114,7 +120,10 @@ const fitted = (buckets: Buckets, limits: Limits, nowMs: number): Buckets =>
 /** Brings the buckets into line with the rules. A new bucket starts full. */
 export const configure = (quota: Quota, nowMs: number, rules: Rules): Quota => {
   const given = fitted(quota.given, rules.given, nowMs)
-  const stated = quota.newestHeard === 0 ? fitted(quota.stated, rules.guessed, nowMs) : quota.stated
+  const stated =
+    quota.stated.newestHeard === 0
+      ? withBuckets(quota.stated, fitted(quota.stated.buckets, rules.guessed, nowMs))
+      : quota.stated
   return given === quota.given && stated === quota.stated ? quota : { ...quota, given, stated }
 }
 
@@ -124,7 +133,7 @@ export const obstacle = (quota: Quota, nowMs: number, rules: Rules, { cost, marg
   let on: Wait["on"] = "pause"
   for (const d of dimensions) {
     const given = quota.given[d]
-    const stated = quota.stated[d]
+    const stated = quota.stated.buckets[d]
     const ms = Math.max(
       given === undefined ? 0 : Bucket.waitMs(given, nowMs, cost[d]),
       stated === undefined ? 0 : Bucket.waitMs(stated, nowMs, neededOnArrival(d, cost) + margin[d])
@@ -135,12 +144,12 @@ export const obstacle = (quota: Quota, nowMs: number, rules: Rules, { cost, marg
     }
   }
   if (waitMs > 0) return { waitMs, on }
-  return quota.inFlight >= rules.concurrency ? { waitMs: Infinity, on: "concurrency" } : undefined
+  return quota.totals.inFlight >= rules.concurrency ? { waitMs: Infinity, on: "concurrency" } : undefined
 }
 
 const chargeAll = (buckets: Buckets, nowMs: number, amount: (dimension: Dimension) => number): Buckets =>
-  buckets === none
-    ? none
+  buckets === noBuckets
+    ? noBuckets
     : perDimension((d) => {
         const bucket = buckets[d]
         return bucket === undefined || amount(d) === 0 ? bucket : Bucket.charge(bucket, nowMs, amount(d))
@@ -148,72 +157,80 @@ const chargeAll = (buckets: Buckets, nowMs: number, amount: (dimension: Dimensio
 
 /** Charges `cost` and opens a lease. The caller has found no `obstacle`. */
 export const grant = (quota: Quota, nowMs: number, cost: Amounts): readonly [Quota, Lease] => {
-  const reserved = perDimension((d) => quota.reserved[d] + cost[d])
-  const writing = quota.writing + cost.output
-  const number = quota.lastLease + 1
+  const { given, stated, totals, pausedUntilMs } = quota
+  const number = totals.leases + 1
+  const reserved = perDimension((d) => totals.reserved[d] + cost[d])
+  const writing = totals.writing + cost.output
   return [
     {
-      ...quota,
-      given: chargeAll(quota.given, nowMs, (d) => cost[d]),
-      stated: chargeAll(quota.stated, nowMs, (d) => cost[d]),
-      inFlight: quota.inFlight + 1,
-      lastLease: number,
-      reserved,
-      writing
+      given: chargeAll(given, nowMs, (d) => cost[d]),
+      stated: withBuckets(
+        stated,
+        chargeAll(stated.buckets, nowMs, (d) => cost[d])
+      ),
+      totals: { leases: number, inFlight: totals.inFlight + 1, reserved, answered: totals.answered, writing },
+      pausedUntilMs
     },
     { number, sentAtMs: nowMs, cost, charged: cost, answered: false, reservedThen: reserved, writingThen: writing }
   ]
 }
 
-/** Output is taken as it is written, so no header has the true cost of it, and its corrections always apply. */
-const correct = (quota: Quota, nowMs: number, lease: Lease, used: Amounts): Quota => {
-  const change = (d: Dimension) => used[d] - lease.charged[d]
-  return {
-    ...quota,
-    given: chargeAll(quota.given, nowMs, change),
-    stated: chargeAll(quota.stated, nowMs, (d) =>
-      d === "output" || lease.number > quota.anchoredAt[d] ? change(d) : 0
-    ),
-    reserved: { ...quota.reserved, output: quota.reserved.output + change("output") },
-    answered: lease.answered ? quota.answered : perDimension((d) => quota.answered[d] + lease.cost[d])
-  }
-}
-
-const anchor = (quota: Quota, nowMs: number, lease: Lease, readings: Readings, accepted: boolean): Quota => {
-  const guessing = quota.newestHeard === 0
-  const anchoredAt = { ...quota.anchoredAt }
-  const stated = perDimension((d): Bucket.Bucket | undefined => {
-    const own = guessing ? undefined : quota.stated[d]
+/** Headers older than those already read are ignored. The first replace every guess. */
+const anchor = (
+  stated: Stated,
+  totals: Totals,
+  nowMs: number,
+  lease: Lease,
+  { readings, accepted }: Report
+): Stated => {
+  if (readings === undefined || lease.number <= stated.newestHeard || !dimensions.some((d) => d in readings))
+    return stated
+  const anchoredAt = { ...stated.anchoredAt }
+  const buckets = perDimension((d): Bucket.Bucket | undefined => {
+    const own = stated.newestHeard === 0 ? undefined : stated.buckets[d]
     const reading = readings[d]
     if (reading === undefined) return own
     const level = correctedLevel(own, nowMs, {
       reading,
       sentAtMs: lease.sentAtMs,
       accepted,
-      since: quota.reserved[d] - lease.reservedThen[d],
+      since: totals.reserved[d] - lease.reservedThen[d],
       writing: d === "output" ? lease.writingThen : 0,
-      unanswered: d === "output" ? 0 : Math.max(0, lease.reservedThen[d] - quota.answered[d])
+      unanswered: d === "output" ? 0 : Math.max(0, lease.reservedThen[d] - totals.answered[d])
     })
     if (level !== undefined) anchoredAt[d] = lease.number
     const { limit, windowMs } = reading
     return { limit, windowMs, level: level ?? (own === undefined ? 0 : Bucket.levelAt(own, nowMs)), atMs: nowMs }
   })
-  return { ...quota, stated, anchoredAt, newestHeard: lease.number }
+  return { buckets, newestHeard: lease.number, anchoredAt }
 }
 
-/** Applies a report. Headers older than those already read are ignored. An ended lease is gone. */
+/** Applies a report. An ended lease is gone. */
 export const report = (
   quota: Quota,
   nowMs: number,
   lease: Lease,
   news: Report
 ): readonly [Quota, Lease | undefined] => {
-  const { used, readings, accepted, pauseMs, ended } = news
-  let next = correct(quota, nowMs, lease, used)
-  if (readings !== undefined && lease.number > quota.newestHeard && dimensions.some((d) => d in readings)) {
-    next = anchor(next, nowMs, lease, readings, accepted)
+  const { used, pauseMs, ended } = news
+  const { given, stated, totals: before } = quota
+  const change = (d: Dimension) => used[d] - lease.charged[d]
+  // Output is taken as it is written, so no header has its true cost, and its corrections always apply.
+  const unseen = (d: Dimension) => (d === "output" || lease.number > stated.anchoredAt[d] ? change(d) : 0)
+  const totals: Totals = {
+    leases: before.leases,
+    inFlight: before.inFlight - (ended ? 1 : 0),
+    reserved: perDimension((d) => before.reserved[d] + (d === "output" ? change(d) : 0)),
+    answered: lease.answered ? before.answered : perDimension((d) => before.answered[d] + lease.cost[d]),
+    writing: before.writing - (ended ? lease.cost.output : 0)
   }
-  if (pauseMs > 0) next = { ...next, pausedUntilMs: Math.max(next.pausedUntilMs, nowMs + pauseMs) }
-  if (!ended) return [next, { ...lease, charged: used, answered: true }]
-  return [{ ...next, inFlight: next.inFlight - 1, writing: next.writing - lease.cost.output }, undefined]
+  return [
+    {
+      given: chargeAll(given, nowMs, change),
+      stated: anchor(withBuckets(stated, chargeAll(stated.buckets, nowMs, unseen)), totals, nowMs, lease, news),
+      totals,
+      pausedUntilMs: pauseMs > 0 ? Math.max(quota.pausedUntilMs, nowMs + pauseMs) : quota.pausedUntilMs
+    },
+    ended ? undefined : { ...lease, charged: used, answered: true }
+  ]
 }

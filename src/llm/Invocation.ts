@@ -2,8 +2,9 @@
  * A call on its way through the policies.
  *
  * Whole and streamed calls take the same path: one Effect that ends with the reply, while the provider reports
- * progress to `notify`. So a policy is a plain function on Effects, and interruption is its only clean-up.
+ * progress to its listeners. So a policy is a plain function on Effects, and interruption is its only clean-up.
  */
+import type * as Clock from "effect/Clock"
 import type * as Effect from "effect/Effect"
 import type { Readings } from "../core/amounts.js"
 import type { Caller } from "./Caller.js"
@@ -49,20 +50,36 @@ export interface Invocation {
   readonly caller: Caller
   readonly history: History
   /** @internal */
+  readonly clock: Clock.Clock
+  /** @internal */
   readonly timeouts: Timeouts
   /** @internal Set while another route stands behind this one: the time by which to stop waiting and hand over. */
   readonly handOverAtMs: number | undefined
-  /** @internal Called synchronously; it must be quick and must not throw. */
-  readonly notify: (signal: Signal) => void
+  /** @internal Innermost first. */
+  readonly listeners: Listeners
   /** @internal Judges a route's reply, so that one that does not fit can fall back. */
   readonly check: ((reply: Reply) => Effect.Effect<unknown, InvalidOutput>) | undefined
 }
 
-/** The same call, with `listener` hearing its signals too. */
-export const observe = (invocation: Invocation, listener: (signal: Signal) => void): Invocation => ({
+/** @internal It is called synchronously, so it must be quick and must not throw. */
+export interface Listener {
+  notify(signal: Signal): void
+}
+
+/** @internal */
+export type Listeners = { readonly first: Listener; readonly rest: Listeners } | undefined
+
+/** @internal */
+export const withListener = (invocation: Invocation, first: Listener): Invocation => ({
   ...invocation,
-  notify: (signal) => {
-    listener(signal)
-    invocation.notify(signal)
-  }
+  listeners: { first, rest: invocation.listeners }
 })
+
+/** @internal */
+export const notifyAll = (listeners: Listeners, signal: Signal): void => {
+  for (let next = listeners; next !== undefined; next = next.rest) next.first.notify(signal)
+}
+
+/** The same call, with `notify` hearing its signals too. It is called synchronously, and must not throw. */
+export const observe = (invocation: Invocation, notify: (signal: Signal) => void): Invocation =>
+  withListener(invocation, { notify })

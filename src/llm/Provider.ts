@@ -5,7 +5,7 @@ import * as Layer from "effect/Layer"
 import * as Broadcast from "./Broadcast.js"
 import { type Output, textOf } from "./Content.js"
 import type { Handler } from "./Handler.js"
-import type { Invocation, Progress, Timeouts } from "./Invocation.js"
+import { type Invocation, notifyAll, type Progress, type Signal, type Timeouts } from "./Invocation.js"
 import { Llm } from "./Llm.js"
 import { type LlmError, Shed } from "./LlmError.js"
 import { estimateUsage } from "./measure.js"
@@ -45,8 +45,9 @@ export interface Definition {
 }
 
 const attempt = (definition: Definition, route: string, invocation: Invocation): Effect.Effect<Reply, LlmError> =>
-  Effect.clockWith((clock) => {
-    const { request, caller, history, notify, check } = invocation
+  Effect.suspend(() => {
+    const { request, caller, history, clock, listeners, check } = invocation
+    const notify = (signal: Signal) => notifyAll(listeners, signal)
     const sentAtMs = clock.unsafeCurrentTimeMillis()
     if (history.delivered) return Effect.dieMessage("A policy sent a stream again after its output was delivered")
     if (sentAtMs >= caller.deadlineMs) {

@@ -2,7 +2,6 @@
 import type * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
-import { constVoid } from "effect/Function"
 import * as Mailbox from "effect/Mailbox"
 import type * as Schema from "effect/Schema"
 import * as Stream from "effect/Stream"
@@ -35,6 +34,8 @@ export interface LlmService {
  */
 const DEADLINE_GRACE_MS = 100
 
+const noTimeouts = {}
+
 export const makeService = (handler: Handler): LlmService => {
   const route = nameOf(handler)
   const dialects = new Set(["anthropic", "openai", ...handler.routes.map(({ provider }) => provider)])
@@ -59,9 +60,10 @@ export const makeService = (handler: Handler): LlmService => {
           request: prepared.right,
           caller,
           history: { startedAtMs, attempts: 0, sentForMs: 0, delivered: false, givenUpOn: undefined },
-          timeouts: {},
+          clock,
+          timeouts: noTimeouts,
           handOverAtMs: undefined,
-          notify: constVoid,
+          listeners: undefined,
           check: undefined
         })
         if (caller.deadlineMs === Infinity) return call

@@ -6,11 +6,11 @@ import * as Schema from "effect/Schema"
 import type { Verdict } from "../core/breaker.js"
 import { nameOf } from "../llm/Handler.js"
 import { isLocalRefusal, isThrottle } from "../llm/hints.js"
-import { observe } from "../llm/Invocation.js"
+import { withListener } from "../llm/Invocation.js"
 import type { CircuitOpen, LlmError } from "../llm/LlmError.js"
 import * as Check from "../llm/options.js"
 import type { BreakerState } from "../llm/Route.js"
-import { type Circuit, makeCircuit } from "./circuit.js"
+import { Circuit } from "./circuit.js"
 import * as Policy from "./Policy.js"
 
 export interface Options {
@@ -44,7 +44,7 @@ const Settings = Schema.Struct({
 })
 
 const circuitOf = (name: string, settings: typeof Settings.Type, onOpen: (error: CircuitOpen) => void): Circuit =>
-  makeCircuit(
+  new Circuit(
     name,
     {
       failureRate: settings.failureRate,
@@ -92,20 +92,7 @@ export const protect = (options?: Options): Policy.Policy<ConfigError.ConfigErro
       const circuit = circuitOf(nameOf(inner), settings, (error) => routes.forEach((route) => route.opened.fire(error)))
       return {
         routes: Arr.map(routes, (route) => ({ breaker: circuit.state, ...route })),
-        run: (invocation) => {
-          let heard = false
-          return circuit.guard(
-            (error: LlmError, sentForMs) => verdictOf(error, heard ? 0 : sentForMs),
-            (trial) =>
-              inner.run(
-                observe(invocation, (signal) => {
-                  heard = signal._tag !== "Sent"
-                  if (signal._tag === "Sent") trial.sent()
-                  else if (signal._tag === "Output") trial.alive()
-                })
-              )
-          )
-        }
+        run: (call) => circuit.guard(call.clock, verdictOf, (trial) => inner.run(withListener(call, trial)))
       }
     })
   )
@@ -136,9 +123,12 @@ export const make = (
         effect: Effect.Effect<A, E, R>,
         isFailure = (error: E) => !isLocalRefusal(error) && !isThrottle(error)
       ) =>
-        circuit.guard(
-          (error: E) => (isFailure(error) ? "failure" : "ignored"),
-          () => effect
+        Effect.clockWith((clock) =>
+          circuit.guard(
+            clock,
+            (error: E) => (isFailure(error) ? "failure" : "ignored"),
+            () => effect
+          )
         )
     }
   })

@@ -28,21 +28,19 @@ const isFinal = (error: LlmError): boolean => !fallsBack(error) && !("status" in
 
 const chain = (first: Handler, second: Handler, when: Options["when"]): Handler => ({
   routes: [...first.routes, ...second.routes],
-  run: (invocation) =>
-    Effect.clockWith((clock) => {
-      const { history, caller } = invocation
-      const nowMs = clock.unsafeCurrentTimeMillis()
-      const handOverAtMs = nowMs + Math.floor(PATIENCE * (caller.deadlineMs - nowMs))
-      return Effect.catchAll(enter(first, { ...invocation, handOverAtMs }), (error) => {
-        const tooLate = history.delivered || clock.unsafeCurrentTimeMillis() >= caller.deadlineMs
-        if (tooLate || !(when?.(Arr.lastNonEmpty(routeErrors(error))) ?? fallsBack(error))) return Effect.fail(error)
-        return Effect.mapError(enter(second, invocation), (next) =>
-          history.delivered || isFinal(next)
-            ? next
-            : new AllRoutesFailed({ errors: [...routeErrors(error), ...routeErrors(next)] })
-        )
-      })
+  run: (invocation) => {
+    const { history, caller, clock } = invocation
+    const handOverAtMs = history.startedAtMs + Math.floor(PATIENCE * (caller.deadlineMs - history.startedAtMs))
+    return Effect.catchAll(enter(first, { ...invocation, handOverAtMs }), (error) => {
+      const tooLate = history.delivered || clock.unsafeCurrentTimeMillis() >= caller.deadlineMs
+      if (tooLate || !(when?.(Arr.lastNonEmpty(routeErrors(error))) ?? fallsBack(error))) return Effect.fail(error)
+      return Effect.mapError(enter(second, invocation), (next) =>
+        history.delivered || isFinal(next)
+          ? next
+          : new AllRoutesFailed({ errors: [...routeErrors(error), ...routeErrors(next)] })
+      )
     })
+  }
 })
 
 /**

@@ -98,10 +98,9 @@ export const using = <Out, R>(
       const attempt = (invocation: Invocation, state: unknown): Effect.Effect<Reply, LlmError> =>
         Effect.catchAll(inner.run(invocation), (error) => recover(invocation, error, state))
 
-      return (invocation: Invocation) =>
-        Effect.suspend(() => {
-          budget.deposit()
-          return attempt(invocation, schedule.initial)
-        })
+      return (invocation: Invocation) => {
+        budget.deposit()
+        return attempt(invocation, schedule.initial)
+      }
     })
   )

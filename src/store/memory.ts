@@ -11,10 +11,10 @@ interface Account {
 const atNow = <A>(step: (nowMs: number) => A): Effect.Effect<A> =>
   Effect.clockWith((clock) => Effect.succeed(step(clock.unsafeCurrentTimeMillis())))
 
-const levelsOf = ({ given, stated, newestHeard }: Quota.Quota): Levels => ({
+const levelsOf = ({ given, stated }: Quota.Quota): Levels => ({
   given,
-  stated,
-  learned: newestHeard > 0
+  stated: stated.buckets,
+  learned: stated.newestHeard > 0
 })
 
 export const makeMemory = (): StoreService => {

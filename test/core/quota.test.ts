@@ -29,7 +29,7 @@ const script = (rules: Partial<Quota.Rules> = {}) => {
       }
     },
     level: (atMs: number, dimension: keyof Amounts = "input") => {
-      const bucket = quota.stated[dimension]
+      const bucket = quota.stated.buckets[dimension]
       return bucket && levelAt(bucket, atMs)
     }
   }

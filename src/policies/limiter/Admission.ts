@@ -5,7 +5,7 @@
 import * as Effect from "effect/Effect"
 import { type Amounts, dimensions, perDimension, type Readings, zero } from "../../core/amounts.js"
 import * as Headroom from "../../core/headroom.js"
-import * as Pacer from "../../core/pacer.js"
+import { Pacer, type Stamp, type Standing } from "../../core/pacer.js"
 import * as Quota from "../../core/quota.js"
 import type { Constraint } from "../../llm/Route.js"
 import type { LeaseReport, Levels, StoreService } from "../../store/service.js"
@@ -27,7 +27,7 @@ export interface Permit {
   readonly _tag: "Permit"
   readonly lease: number
   readonly quote: Quote
-  readonly stamp: Pacer.Stamp
+  readonly stamp: Stamp
   /** The provider's buckets as we believed them to be just after charging this call. */
   readonly believed: Quota.Buckets
   used: Amounts
@@ -56,8 +56,8 @@ const reportOf = ({ lease, used, accepted, readings }: Permit, pauseMs: number, 
 
 export class Admission {
   /** As of the store's last answer. */
-  levels: Levels = { given: Quota.empty.given, stated: Quota.empty.stated, learned: false }
-  pacer = Pacer.initial
+  levels: Levels = { given: Quota.noBuckets, stated: Quota.noBuckets, learned: false }
+  readonly pacer = new Pacer()
   used = zero
   /** Since when every answer has been a 429. */
   throttledSinceMs: number | undefined
@@ -77,7 +77,7 @@ export class Admission {
   ) {}
 
   /** One at a time, and uninterruptibly: the permit must reach someone who will settle it. */
-  attempt(nowMs: number, quote: Quote, standing: Pacer.Standing): Effect.Effect<Permit | Wait> {
+  attempt(nowMs: number, quote: Quote, standing: Standing): Effect.Effect<Permit | Wait> {
     if (nowMs < this.pausedUntilMs)
       return Effect.succeed({ _tag: "Wait", waitMs: this.pausedUntilMs - nowMs, on: "pause" })
     const { cost } = quote
@@ -87,7 +87,7 @@ export class Admission {
       refillPace: this.paceOf(cost),
       statedPace: this.paceOf(oneRequest)
     }
-    const wait = Pacer.obstacle(this.pacer, nowMs, context)
+    const wait = this.pacer.obstacle(nowMs, context)
     if (wait !== undefined) return Effect.succeed({ _tag: "Wait", ...wait })
 
     // A call's own output cannot get it refused; its own input can.
@@ -97,10 +97,9 @@ export class Admission {
     return Effect.map(reserve, (reservation): Permit | Wait => {
       this.levels = reservation.levels
       if (reservation._tag === "Wait") return reservation
-      const [pacer, stamp] = Pacer.send(this.pacer, nowMs, context)
-      this.pacer = pacer
+      const stamp = this.pacer.send(nowMs, context)
       this.variance = perDimension((d) => this.variance[d] + quote.variance[d])
-      const believed = this.levels.learned ? this.levels.stated : Quota.empty.stated
+      const believed = this.levels.learned ? this.levels.stated : Quota.noBuckets
       const { lease } = reservation
       return { _tag: "Permit", lease, quote, stamp, believed, used: cost, accepted: undefined, readings: undefined }
     })
@@ -117,7 +116,7 @@ export class Admission {
     permit.accepted = accepted
     if (accepted) this.throttledSinceMs = undefined
     const { readings } = permit
-    this.pacer = Pacer.answer(this.pacer, accepted)
+    this.pacer.answer(accepted)
     this.variance = perDimension((d) => this.variance[d] - (d === "output" ? 0 : permit.quote.variance[d]))
     if (accepted && readings !== undefined)
       this.headroom = Headroom.heard(this.headroom, nowMs, permit.believed, readings)
@@ -136,9 +135,9 @@ export class Admission {
     this.news.delete(permit)
     permit.used = used
     this.used = perDimension((d) => this.used[d] + used[d])
-    this.variance = { ...this.variance, output: this.variance.output - permit.quote.variance.output }
+    this.variance = perDimension((d) => this.variance[d] - (d === "output" ? permit.quote.variance[d] : 0))
     const pauseMs = throttled === undefined ? 0 : this.throttle(permit, nowMs, throttled)
-    this.pacer = Pacer.end(this.pacer, nowMs)
+    this.pacer.end(nowMs)
     return this.report([...this.takeNews(), reportOf(permit, pauseMs, true)])
   }
 
@@ -160,8 +159,7 @@ export class Admission {
     const misjudged = stamp.episode === this.pacer.episode ? dry.filter((d) => believed[d] !== undefined) : []
     this.headroom = Headroom.ranDry(this.headroom, misjudged, readings, quote.cost)
     const cause = full ? "full" : dry.length > 0 ? "stated" : "unknown"
-    const [pacer, pauseMs] = Pacer.refuse(this.pacer, nowMs, stamp, { retryAfterMs, cause })
-    this.pacer = pacer
+    const pauseMs = this.pacer.refuse(nowMs, stamp, { retryAfterMs, cause })
     this.throttledSinceMs ??= nowMs
     this.pausedUntilMs = Math.max(this.pausedUntilMs, nowMs + pauseMs)
     return pauseMs

@@ -12,6 +12,7 @@ import { zero } from "../../core/amounts.js"
 import { type Entry, FairQueue } from "../../core/fairQueue.js"
 import { Heap } from "../../core/heap.js"
 import type { Caller } from "../../llm/Caller.js"
+import { andFinally, type Restore } from "../../llm/guarded.js"
 import { Shed } from "../../llm/LlmError.js"
 import type { Constraint } from "../../llm/Route.js"
 import type { Admission, Outcome, Permit, Quote, Wait } from "./Admission.js"
@@ -29,35 +30,38 @@ export interface Terms {
 export interface Visit<A, E, R> {
   readonly terms: Terms
   readonly caller: Caller
+  readonly clock: Clock.Clock
   /** Set when another route could take the call. */
   readonly handOverAtMs: number | undefined
   /** Asked again at each attempt, since estimates improve while a call waits. */
   quote(nowMs: number): Quote
-  run(permit: Permit, clock: Clock.Clock): Effect.Effect<A, E, R>
+  run(permit: Permit): Effect.Effect<A, E, R>
   outcome(permit: Permit, exit: Exit.Exit<A, unknown>): Outcome
 }
 
-interface Waiter {
-  readonly visit: Visit<unknown, unknown, unknown>
+interface Waiter<A = unknown, E = unknown, R = unknown> {
+  readonly visit: Visit<A, E, R>
   readonly giveUpAtMs: number
   place: number
   entry: Entry<Waiter> | undefined
   permit: Permit | undefined
   /** The dispatcher's decision, which may come before the call has begun to listen for it. */
-  turn: Effect.Effect<Permit, Shed> | undefined
-  resume: ((turn: Effect.Effect<Permit, Shed>) => void) | undefined
+  turn: Effect.Effect<A, E | Shed, R> | undefined
+  resume?(turn: Effect.Effect<A, E | Shed, R>): void
 }
 
-const turnOf = (waiter: Waiter): Effect.Effect<Permit, Shed> =>
+const turnOf = <A, E, R>(waiter: Waiter<A, E, R>): Effect.Effect<A, E | Shed, R> =>
   Effect.async((resume) => {
     if (waiter.turn === undefined) waiter.resume = resume
     else resume(waiter.turn)
   })
 
-const decide = (waiter: Waiter, turn: Effect.Effect<Permit, Shed>): void => {
+const decide = (waiter: Waiter, turn: Effect.Effect<unknown, unknown, unknown>): void => {
   waiter.turn = turn
   waiter.resume?.(turn)
 }
+
+const visiting = <A, E, R>({ visit }: Waiter<A, E, R>, permit: Permit) => Effect.suspend(() => visit.run(permit))
 
 /** A route that takes nothing for longer than this is out of use. */
 const LONGEST_PAUSE_MS = 120_000
@@ -84,37 +88,8 @@ export class Gate {
   }
 
   /** Waits for the quota, runs the visit, and settles it on every exit. */
-  pass<A, E, R>(visit: Visit<A, E, R>): Effect.Effect<A, E | Shed, R> {
-    return Effect.uninterruptibleMask((restore) =>
-      Effect.clockWith((clock) => {
-        const nowMs = clock.unsafeCurrentTimeMillis()
-        const giveUpAtMs = Math.min(deadlineOf(visit), nowMs + (visit.terms.maxWaitMs ?? Infinity))
-        const waiter: Waiter = {
-          visit,
-          giveUpAtMs,
-          place: -1,
-          entry: undefined,
-          permit: undefined,
-          turn: undefined,
-          resume: undefined
-        }
-        const visiting = (permit: Effect.Effect<Permit, Shed>) =>
-          Effect.flatMap(Effect.exit(restore(Effect.flatMap(permit, (permit) => visit.run(permit, clock)))), (exit) =>
-            Effect.zipRight(this.leave(waiter, exit, clock.unsafeCurrentTimeMillis()), exit)
-          )
-        const park = () => Effect.zipRight(this.enqueue(waiter, nowMs, clock), visiting(turnOf(waiter)))
-        if (this.alarm !== undefined || this.admitting) return park()
-
-        this.admitting = true
-        return Effect.flatMap(this.admission.attempt(nowMs, visit.quote(nowMs), "fresh"), (result) => {
-          this.admitting = false
-          this.changed()
-          if (result._tag === "Wait") return park()
-          waiter.permit = result
-          return visiting(Effect.succeed(result))
-        })
-      })
-    )
+  pass<A, E, R>(makeVisit: () => Visit<A, E, R>): Effect.Effect<A, E | Shed, R> {
+    return Effect.uninterruptibleMask((restore) => this.arrive(makeVisit(), restore))
   }
 
   /** Something has happened that may let the next call go. */
@@ -124,13 +99,35 @@ export class Gate {
 
   /** Fails every call that is waiting under `terms`. Their visits must have `error` among their own errors. */
   evict(terms: Terms, error: unknown): void {
-    for (const waiter of this.waiters) if (waiter.visit.terms === terms) this.refuse(waiter, error as Shed)
+    for (const waiter of this.waiters) if (waiter.visit.terms === terms) this.refuse(waiter, error)
     this.changed()
   }
 
-  /** Joins the queue, starting the dispatcher if there is none. */
-  private enqueue(waiter: Waiter, nowMs: number, clock: Clock.Clock): Effect.Effect<unknown, Shed> {
-    const { terms, caller } = waiter.visit
+  private arrive<A, E, R>(visit: Visit<A, E, R>, restore: Restore): Effect.Effect<A, E | Shed, R> {
+    const nowMs = visit.clock.unsafeCurrentTimeMillis()
+    const giveUpAtMs = Math.min(deadlineOf(visit), nowMs + (visit.terms.maxWaitMs ?? Infinity))
+    const waiter: Waiter<A, E, R> = {
+      visit,
+      giveUpAtMs,
+      place: -1,
+      entry: undefined,
+      permit: undefined,
+      turn: undefined
+    }
+    if (this.alarm !== undefined || this.admitting) return this.park(waiter, nowMs, restore)
+
+    this.admitting = true
+    return Effect.flatMap(this.admission.attempt(nowMs, visit.quote(nowMs), "fresh"), (result) => {
+      this.admitting = false
+      this.changed()
+      if (result._tag === "Wait") return this.park(waiter, nowMs, restore)
+      waiter.permit = result
+      return this.attend(waiter, visiting(waiter, result), restore)
+    })
+  }
+
+  private park<A, E, R>(waiter: Waiter<A, E, R>, nowMs: number, restore: Restore): Effect.Effect<A, E | Shed, R> {
+    const { terms, caller, clock } = waiter.visit
     if (this.queue.length >= terms.maxQueue) {
       return Effect.fail(new Shed({ route: terms.route, reason: "queueFull", detail: "the queue is full" }))
     }
@@ -139,14 +136,21 @@ export class Gate {
     waiter.entry = this.queue.add(waiter, nowMs, { priority: caller.priority, tenant: caller.tenant, weight: 1, size })
     this.waiters.add(waiter)
     if (waiter.giveUpAtMs < Infinity) this.expiries.add(waiter)
-    if (this.alarm === undefined) return Effect.forkDaemon(this.dispatch((this.alarm = new Alarm()), clock))
     if (this.queue.head(nowMs) === waiter.entry || this.expiries.first === waiter) this.changed()
-    return Effect.void
+    const attending = this.attend(waiter, turnOf(waiter), restore)
+    if (this.alarm !== undefined) return attending
+    this.alarm = new Alarm()
+    return Effect.zipRight(Effect.forkDaemon(this.dispatch(this.alarm, clock)), attending)
   }
 
-  private leave(waiter: Waiter, exit: Exit.Exit<unknown, unknown>, nowMs: number): Effect.Effect<void> {
+  private attend<A, E, R>(waiter: Waiter<A, E, R>, turn: Effect.Effect<A, E | Shed, R>, restore: Restore) {
+    return andFinally(restore(turn), (exit) => Effect.zipRight(this.leave(waiter, exit), exit))
+  }
+
+  private leave(waiter: Waiter, exit: Exit.Exit<unknown, unknown>): Effect.Effect<void> {
     const { permit, visit } = waiter
-    if (permit !== undefined) return this.settle(permit, nowMs, visit.outcome(permit, exit))
+    if (permit !== undefined)
+      return this.settle(permit, visit.clock.unsafeCurrentTimeMillis(), visit.outcome(permit, exit))
     if (waiter.entry !== undefined) {
       this.unpark(waiter, false)
       this.changed()
@@ -167,7 +171,7 @@ export class Gate {
     this.expiries.remove(waiter)
   }
 
-  private refuse(waiter: Waiter, error: Shed): void {
+  private refuse(waiter: Waiter, error: unknown): void {
     this.unpark(waiter, false)
     decide(waiter, Effect.fail(error))
   }
@@ -223,7 +227,7 @@ export class Gate {
     if (waiter.entry === undefined) return this.settle(permit, nowMs, unsent)
     this.unpark(waiter, true)
     waiter.permit = permit
-    decide(waiter, Effect.succeed(permit))
+    decide(waiter, visiting(waiter, permit))
     return Effect.void
   }
 

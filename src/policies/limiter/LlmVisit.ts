@@ -8,7 +8,7 @@ import { MINUTE_MS, type Readings, zero } from "../../core/amounts.js"
 import type { Caller } from "../../llm/Caller.js"
 import type { Handler } from "../../llm/Handler.js"
 import { retryAfterMs } from "../../llm/hints.js"
-import { type Invocation, observe } from "../../llm/Invocation.js"
+import { type Invocation, observe, type Signal } from "../../llm/Invocation.js"
 import { type LlmError, RateLimited, Unavailable } from "../../llm/LlmError.js"
 import { measure, type Size, tokensInOutput } from "../../llm/measure.js"
 import { promptTokens, type Reply, type Usage } from "../../llm/Reply.js"
@@ -65,29 +65,12 @@ export class LlmVisit implements Visit<Reply, LlmError, never> {
     return this.post.meter.quote(this.size, this.invocation.request.maxTokens, nowMs)
   }
 
-  run(permit: Permit, clock: Clock.Clock): Effect.Effect<Reply, LlmError> {
-    const { inner, gate } = this.post
-    return inner.run(
-      observe(this.invocation, (signal) => {
-        switch (signal._tag) {
-          case "Sent":
-            this.sentAtMs = clock.unsafeCurrentTimeMillis()
-            break
-          case "Headers":
-            // Around a chain, the headers describe several quotas and none of them is this one.
-            gate.admission.hear(permit, inner.routes.length === 1 ? signal.readings : {})
-            // A failure is left for `outcome`, or the next call could slip out before its pause begins.
-            if (signal.accepted) gate.admission.answer(permit, clock.unsafeCurrentTimeMillis(), true)
-            gate.changed()
-            break
-          case "Usage":
-            this.count(permit, signal.usage)
-            break
-          case "Output":
-            this.characters += signal.characters
-        }
-      })
-    )
+  get clock(): Clock.Clock {
+    return this.invocation.clock
+  }
+
+  run(permit: Permit): Effect.Effect<Reply, LlmError> {
+    return this.post.inner.run(observe(this.invocation, (signal) => this.hear(permit, signal)))
   }
 
   outcome(permit: Permit, exit: Exit.Exit<Reply, unknown>): Outcome {
@@ -116,6 +99,27 @@ export class LlmVisit implements Visit<Reply, LlmError, never> {
     }
     const output = Math.max(this.usage?.outputTokens ?? 0, tokensInOutput(this.characters))
     return { used: meter.amounts(input, output, maxTokens), accepted: false }
+  }
+
+  private hear(permit: Permit, signal: Signal): void {
+    const { inner, gate } = this.post
+    switch (signal._tag) {
+      case "Sent":
+        this.sentAtMs = this.clock.unsafeCurrentTimeMillis()
+        break
+      case "Headers":
+        // Around a chain, the headers describe several quotas and none of them is this one.
+        gate.admission.hear(permit, inner.routes.length === 1 ? signal.readings : {})
+        // A failure is left for `outcome`, or the next call could slip out before its pause begins.
+        if (signal.accepted) gate.admission.answer(permit, this.clock.unsafeCurrentTimeMillis(), true)
+        gate.changed()
+        break
+      case "Usage":
+        this.count(permit, signal.usage)
+        break
+      case "Output":
+        this.characters += signal.characters
+    }
   }
 
   private count(permit: Permit, usage: Usage): void {

@@ -1,4 +1,5 @@
 /** Any Effect at the gate, with its cost as the user states it. */
+import type * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import { type Amounts, zero } from "../../core/amounts.js"
 import type { Caller } from "../../llm/Caller.js"
@@ -30,6 +31,7 @@ const amountsOf = ({ input = 0, output = 0 }: Tokens): Amounts => {
 export const effectVisit = <A, E, R>(
   terms: Terms,
   caller: Caller,
+  clock: Clock.Clock,
   effect: Effect.Effect<A, E, R>,
   cost: Cost<A, E>
 ): Visit<A, E, R> => {
@@ -41,6 +43,7 @@ export const effectVisit = <A, E, R>(
   return {
     terms,
     caller,
+    clock,
     handOverAtMs: undefined,
     quote: () => quote,
     run: () => {

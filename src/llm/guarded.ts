@@ -1,0 +1,18 @@
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+
+/**
+ * `Effect.onExit` for code that is already uninterruptible. It leaves one frame on the fiber's stack where that leaves
+ * four, which counts when 100,000 calls are waiting.
+ */
+export const andFinally = <A, E, R>(
+  effect: Effect.Effect<A, E, R>,
+  finish: (exit: Exit.Exit<A, E>) => Effect.Effect<A, E>
+): Effect.Effect<A, E, R> =>
+  Effect.matchCauseEffect(effect, {
+    onFailure: (cause) => finish(Exit.failCause(cause)),
+    onSuccess: (value) => finish(Exit.succeed(value))
+  })
+
+/** What `Effect.uninterruptibleMask` hands over. */
+export type Restore = <A, E, R>(effect: Effect.Effect<A, E, R>) => Effect.Effect<A, E, R>
