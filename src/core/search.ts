@@ -106,7 +106,8 @@ export const refused = (self: Search, refusal: Refusal, full: boolean): Search =
   }
   if (finding === undefined && statedPace < pace) {
     // The likeliest hidden limit is the stated one, enforced over a second rather than a minute.
-    return next({ kind: "rate", plateau: 0.99 * statedPace, step: 0.005 * statedPace, horizon: FARTHEST })
+    // There is little above it to probe for, so the step is tiny.
+    return next({ kind: "rate", plateau: 0.99 * statedPace, step: 1e-5 * statedPace, horizon: FARTHEST })
   }
   // Under a mistaken cap the provider would have taken more, so that span measures nothing.
   if (finding?.kind === "concurrency") return next(undefined)

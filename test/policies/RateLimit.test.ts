@@ -1,5 +1,5 @@
 import { describe, expect, it } from "@effect/vitest"
-import { Chunk, Duration, Effect, Fiber, Layer, Stream, TestClock } from "effect"
+import { Duration, Effect, Fiber, Layer, Stream, TestClock } from "effect"
 import {
   Backoff,
   Call,
@@ -12,7 +12,21 @@ import {
   Retry,
   Store
 } from "effect-spillway"
-import { ask, down, during, fake, many, primary, say, throttled, timed, usage, using, write } from "../support/fake.js"
+import {
+  ask,
+  down,
+  during,
+  fake,
+  fibersLeftBy,
+  many,
+  primary,
+  say,
+  throttled,
+  timed,
+  usage,
+  using,
+  write
+} from "../support/fake.js"
 
 const limiter = Effect.map(primary, (route) => route.limiter!)
 const reading = (limit: number, remaining: number) => ({ limit, windowMs: 60_000, least: remaining, most: remaining })
@@ -219,13 +233,13 @@ describe("waiting", () => {
     const model = fake("a")
     return Effect.gen(function* () {
       yield* many(60, () => ask())
-      const waiters = yield* Effect.fork(many(10, () => ask()))
-      yield* TestClock.adjust(100)
-      yield* Fiber.interrupt(waiters)
+      const abandon = Effect.flatMap(Effect.fork(many(10, () => ask())), (waiters) =>
+        Effect.zipRight(TestClock.adjust(100), Fiber.interrupt(waiters))
+      )
+      expect(yield* fibersLeftBy(abandon)).toBe(0)
       yield* during("900 millis", ask())
       expect(model.times.slice(60)).toEqual([1000])
       expect(yield* limiter).toMatchObject({ queued: 0, inFlight: 0 })
-      expect(Chunk.toArray(yield* TestClock.sleeps())).toEqual([])
     }).pipe(using(model.layer.pipe(RateLimit.enforce({ rpm: 60 }))))
   })
 

@@ -1,8 +1,8 @@
 /** Limits that only 429s reveal, against small servers written out here. */
 import { expect, it } from "@effect/vitest"
-import { Chunk, Clock, Duration, Effect, FastCheck as fc, Fiber, flow, Random, TestClock } from "effect"
+import { Clock, Duration, Effect, FastCheck as fc, Fiber, flow, Random, TestClock } from "effect"
 import { Backoff, RateLimit, RateLimited, Retry } from "effect-spillway"
-import { ask, down, during, fake, many, primary, say, throttled, timed, using } from "../support/fake.js"
+import { ask, down, during, fake, fibersLeftBy, many, primary, say, throttled, timed, using } from "../support/fake.js"
 
 const paced = flow(RateLimit.enforce(), Retry.using(Backoff.standard()))
 
@@ -57,15 +57,13 @@ it.effect.prop(
   [fc.array(fate, { minLength: 1, maxLength: 25, size: "max" })],
   ([fates]) =>
     Effect.gen(function* () {
-      const calls = yield* Effect.fork(
-        many(fates.length, (i) =>
-          ask(fates[i]!.prompt).pipe(Effect.timeout(fates[i]!.abortMs), Effect.exit, Effect.delay(fates[i]!.startMs))
-        )
+      const calls = many(fates.length, (i) =>
+        ask(fates[i]!.prompt).pipe(Effect.timeout(fates[i]!.abortMs), Effect.exit, Effect.delay(fates[i]!.startMs))
       )
+      const left = yield* Effect.fork(fibersLeftBy(calls))
       yield* TestClock.adjust("10 seconds")
-      yield* Fiber.join(calls)
+      expect(yield* Fiber.join(left)).toBe(0)
       expect((yield* primary).limiter).toMatchObject({ queued: 0, inFlight: 0, waitingFor: undefined })
-      expect(Chunk.size(yield* TestClock.sleeps())).toBe(0)
       // The store, too, has a slot to give.
       yield* TestClock.adjust("1 minute")
       yield* Effect.fork(many(2, () => ask("hang")))

@@ -1,5 +1,5 @@
 /** A scripted provider, and the small tools that tests of policies share. */
-import { Clock, Duration, Effect, Exit, Fiber, Layer, TestClock } from "effect"
+import { Clock, Duration, Effect, Exit, Fiber, Layer, Supervisor, TestClock } from "effect"
 import {
   Llm,
   type LlmError,
@@ -91,3 +91,12 @@ export const many = <A, E, R>(count: number, make: (i: number) => Effect.Effect<
   )
 
 export const primary = Effect.map(Llm.routes, (routes) => routes[0]!)
+
+/** Runs `effect`, and counts the fibers that it leaves running: a forgotten timer or dispatcher is one. */
+export const fibersLeftBy = <A, E, R>(effect: Effect.Effect<A, E, R>) =>
+  Effect.gen(function* () {
+    const supervisor = yield* Supervisor.track
+    yield* Effect.supervised(effect, supervisor)
+    yield* TestClock.adjust(0)
+    return (yield* supervisor.value).length
+  })
