@@ -44,7 +44,11 @@ export const Reply = Schema.Struct({
   /** How many times the call was sent, on all routes together. */
   attempts: Schema.Number,
   /** Time spent in queues and backoffs. */
-  waited: Schema.DurationFromMillis
+  waited: Schema.DurationFromMillis,
+  /** What the attempt that served it cost, in US dollars. Absent when the model has no known price. */
+  cost: Schema.optional(Schema.Number),
+  /** Present on an earlier reply that the cache served because every route failed. */
+  stale: Schema.optional(Schema.Struct({ age: Schema.DurationFromMillis }))
 })
 export type Reply = typeof Reply.Type
 
