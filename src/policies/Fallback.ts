@@ -1,13 +1,22 @@
-import * as Arr from "effect/Array"
-import type * as ConfigError from "effect/ConfigError"
+import * as ConfigError from "effect/ConfigError"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
+import * as Broadcast from "../llm/Broadcast.js"
+import { CurrentCaller } from "../llm/Caller.js"
+import * as Content from "../llm/Content.js"
 import { enter, type Handler } from "../llm/Handler.js"
+import type { Invocation } from "../llm/Invocation.js"
 import { Llm } from "../llm/Llm.js"
-import { AllRoutesFailed, fallsBack, type LlmError, routeErrors } from "../llm/LlmError.js"
+import { AllRoutesFailed, fallsBack, LlmError, routeErrors, Unavailable } from "../llm/LlmError.js"
 import * as Check from "../llm/options.js"
+import type { Completion } from "../llm/Provider.js"
+import { StopReason } from "../llm/Reply.js"
+import type { PreparedRequest } from "../llm/Request.js"
+import type { Route } from "../llm/Route.js"
+import { freeReply, isLocal, LOCAL, mayHandOver, type When, withLastResort } from "./handOver.js"
 import * as Policy from "./Policy.js"
 
 export interface Options {
@@ -18,7 +27,26 @@ export interface Options {
   readonly when?: ((error: LlmError) => boolean) | undefined
 }
 
-const Settings = Schema.Struct({ when: Schema.optional(Check.callback<(error: LlmError) => boolean>()) })
+export interface AnswerOptions extends Options {
+  /** The `route` of the reply. `"fallback"` by default. */
+  readonly name?: string | undefined
+}
+
+/** A text, or the parts of a reply. */
+export type Answer = string | Completion
+
+const Settings = Schema.Struct({ when: Schema.optional(Check.callback<When>()) })
+
+const AnswerSettings = Schema.Struct({ ...Settings.fields, name: Check.or(Schema.NonEmptyString, "fallback") })
+
+const isAnswer: (input: unknown) => input is Answer = Schema.is(
+  Schema.Union(
+    Schema.String,
+    Schema.Struct({ content: Schema.Array(Content.Output), stopReason: Schema.optional(StopReason) })
+  )
+)
+
+const NOT_AN_ANSWER = "expected a text, or a completion with `content`"
 
 /** The share of the time to the deadline that a route may spend on waiting, which leaves the next one time to answer. */
 const PATIENCE = 0.75
@@ -26,30 +54,102 @@ const PATIENCE = 0.75
 /** A later route's 400 may only mean that it lacks a feature, so it is listed with the rest. Our own refusals are final. */
 const isFinal = (error: LlmError): boolean => !fallsBack(error) && !("status" in error && error.status !== undefined)
 
+const bothFailed = (error: LlmError, next: LlmError): LlmError =>
+  next === error || isFinal(next)
+    ? next
+    : new AllRoutesFailed({ errors: [...routeErrors(error), ...routeErrors(next)] })
+
 const chain = (first: Handler, second: Handler, when: Options["when"]): Handler => ({
   routes: [...first.routes, ...second.routes],
   run: (invocation) => {
     const { history, caller, clock } = invocation
     const handOverAtMs = history.startedAtMs + Math.floor(PATIENCE * (caller.deadlineMs - history.startedAtMs))
     return Effect.catchAll(enter(first, { ...invocation, handOverAtMs }), (error) => {
-      const tooLate = history.delivered || clock.unsafeCurrentTimeMillis() >= caller.deadlineMs
-      if (tooLate || !(when?.(Arr.lastNonEmpty(routeErrors(error))) ?? fallsBack(error))) return Effect.fail(error)
-      return Effect.mapError(enter(second, invocation), (next) =>
-        history.delivered || isFinal(next)
-          ? next
-          : new AllRoutesFailed({ errors: [...routeErrors(error), ...routeErrors(next)] })
-      )
+      const tooLate = clock.unsafeCurrentTimeMillis() >= caller.deadlineMs && !second.routes.some(isLocal)
+      if (tooLate || !mayHandOver(invocation, error, when)) return Effect.fail(error)
+      return Effect.mapError(enter(second, invocation), (next) => (history.delivered ? next : bothFailed(error, next)))
     })
   }
 })
 
+const localRoute = (name: string): Route => ({
+  name,
+  provider: LOCAL,
+  model: name,
+  quotaKey: name,
+  accounting: { cacheReads: false, combined: "usage" },
+  capacity: {},
+  opened: Broadcast.make()
+})
+
+/** A foreign error is named by its tag alone, since its message may quote the prompt. */
+const asLlmError = (route: string, error: unknown): LlmError => {
+  if (Schema.is(LlmError)(error)) return error
+  const tag = Predicate.hasProperty(error, "_tag") ? ` with ${String(error._tag)}` : ""
+  return new Unavailable({ route, detail: `its Effect failed${tag}`, retryable: false })
+}
+
+const replyWith = (route: string, answer: Answer, invocation: Invocation) => {
+  if (!isAnswer(answer)) return Effect.dieMessage(`Fallback.orElse: ${NOT_AN_ANSWER}`)
+  const completion: Completion = typeof answer === "string" ? { content: [{ type: "text", text: answer }] } : answer
+  const { content, stopReason = "end", model = route } = completion
+  const reply = freeReply(invocation, { content, stopReason, model, route })
+  return Effect.as(invocation.check?.(reply) ?? Effect.void, reply)
+}
+
+const lastResort = <R>(
+  owner: string,
+  respond: (error: LlmError, request: PreparedRequest) => Effect.Effect<Answer, unknown, R>,
+  options: AnswerOptions | undefined
+): Policy.Policy<ConfigError.ConfigError, R> =>
+  Policy.make((first) =>
+    Effect.gen(function* () {
+      const { name, when } = yield* Check.decode(owner, AnswerSettings, options)
+      const context = yield* Effect.context<R>()
+      const recover = (invocation: Invocation, error: LlmError) =>
+        Effect.scoped(respond(error, invocation.request)).pipe(
+          // The Layer's context may hold the caller under whom it was built.
+          Effect.provideService(CurrentCaller, invocation.caller),
+          Effect.provide(context),
+          Effect.mapError((failure) => asLlmError(name, failure)),
+          Effect.flatMap((answer) => replyWith(name, answer, invocation)),
+          Effect.mapError((next) => bothFailed(error, next))
+        )
+      const handler: Handler = {
+        routes: [...first.routes, localRoute(name)],
+        run: (invocation) =>
+          Effect.catchAll(enter(first, withLastResort(invocation)), (error) =>
+            mayHandOver(invocation, error, when) ? recover(invocation, error) : Effect.fail(error)
+          )
+      }
+      return handler
+    })
+  )
+
 /**
- * Tries `that` when all that stands before it has failed, unless a stream has delivered output. Every call starts at
- * the primary, so traffic returns as soon as the primary's breaker lets it. When both fail, the error is one flat
- * `AllRoutesFailed`.
+ * Answers with an Effect of your own when all that stands before it has failed, unless a stream has delivered output.
+ * Its requirements become the Layer's. It runs after the deadline too, but is interrupted 100 ms past it. The reply
+ * costs nothing. If the Effect fails, its error is listed last in `AllRoutesFailed`.
  */
-export const to =
-  <E, R>(that: Layer.Layer<Llm, E, R>, options?: Options): Policy.Policy<E | ConfigError.ConfigError, R> =>
+export const orElse = <R = never>(
+  respond: (error: LlmError, request: PreparedRequest) => Effect.Effect<Answer, unknown, R>,
+  options?: AnswerOptions
+): Policy.Policy<ConfigError.ConfigError, R> =>
+  Predicate.isFunction(respond)
+    ? lastResort("Fallback.orElse", respond, options)
+    : refuse("Fallback.orElse", "expected a function that gives an Effect")
+
+const refuse = (owner: string, problem: string): Policy.Policy<ConfigError.ConfigError> =>
+  Policy.make(() => Effect.fail(ConfigError.InvalidData([owner], problem)))
+
+/** `orElse` with a fixed answer. For `generateObject` it must be JSON that fits the schema. */
+export const answer = (fixed: Answer, options?: AnswerOptions): Policy.Policy<ConfigError.ConfigError> =>
+  isAnswer(fixed)
+    ? lastResort("Fallback.answer", () => Effect.succeed(fixed), options)
+    : refuse("Fallback.answer", NOT_AN_ANSWER)
+
+const toRoute =
+  <E, R>(that: Layer.Layer<Llm, E, R>, options: Options | undefined): Policy.Policy<E | ConfigError.ConfigError, R> =>
   (self) =>
     Layer.flatMap(that, (context) =>
       Policy.make((first) =>
@@ -58,3 +158,24 @@ export const to =
         )
       )(self)
     )
+
+/**
+ * Tries `that` when all that stands before it has failed, unless a stream has delivered output. Every call starts at
+ * the primary, so traffic returns as soon as the primary's breaker lets it. When both fail, the error is one flat
+ * `AllRoutesFailed`. A text stands for `answer`, and an Effect for `orElse`.
+ */
+export function to<E, R>(that: Layer.Layer<Llm, E, R>, options?: Options): Policy.Policy<E | ConfigError.ConfigError, R>
+export function to<R = never>(
+  that: Answer | Effect.Effect<Answer, unknown, R>,
+  options?: AnswerOptions
+): Policy.Policy<ConfigError.ConfigError, R>
+export function to<E, R>(
+  that: Layer.Layer<Llm, E, R> | Answer | Effect.Effect<Answer, unknown, R>,
+  options?: AnswerOptions
+): Policy.Policy<E | ConfigError.ConfigError, R> {
+  if (Effect.isEffect(that)) return lastResort("Fallback.to", () => that, options)
+  if (isAnswer(that)) return lastResort("Fallback.to", () => Effect.succeed(that), options)
+  return Predicate.hasProperty(that, Layer.LayerTypeId)
+    ? toRoute<E, R>(that, options)
+    : refuse("Fallback.to", "expected a Layer of Llm, a text or an Effect")
+}

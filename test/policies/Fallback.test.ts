@@ -1,5 +1,5 @@
 import { expect, it } from "@effect/vitest"
-import { Chunk, Effect, Stream } from "effect"
+import { Chunk, Context, Effect, Layer, Schema, Stream } from "effect"
 import { Backoff, Call, Retry, Fallback, InvalidRequest, Llm, RateLimit } from "effect-spillway"
 import { during, many, timed, ask, down, fake, say, throttled, usage, using, write } from "../support/fake.js"
 
@@ -132,4 +132,64 @@ it.effect.each([undefined, 60_000])(
         )
       )
     )
+)
+
+it.effect.each([
+  Fallback.answer("sorry"),
+  Fallback.to("sorry"),
+  Fallback.to(Effect.succeed("sorry")),
+  Fallback.orElse(() => say("sorry"))
+])("an answer of our own is free, names its route and streams", (policy) =>
+  Effect.gen(function* () {
+    expect(yield* ask()).toMatchObject({ text: "sorry", route: "fallback", cost: 0, attempts: 1 })
+    expect(yield* events).toMatchObject([{ _tag: "Start", route: "fallback" }, { text: "sorry" }, { _tag: "Finish" }])
+  }).pipe(using(policy(dead("a"))))
+)
+
+const silent = (name: string) => fake(name, () => Effect.never).layer
+
+it.effect.each([
+  silent("a").pipe(Fallback.answer("sorry")),
+  silent("a").pipe(Fallback.to(silent("b").pipe(Fallback.answer("sorry"))))
+])("a fixed answer comes when the deadline passes", (layer) =>
+  Effect.gen(function* () {
+    const call = timed(ask()).pipe(Call.with({ within: "1 second" }))
+    expect(yield* during("2 seconds", call)).toMatchObject([{ text: "sorry" }, 1000])
+  }).pipe(using(layer))
+)
+
+it.effect("a fixed answer obeys `when` and the schema", () =>
+  Effect.gen(function* () {
+    const object = <A>(n: Schema.Schema<A>) => Llm.generateObject({ prompt: "hi" }, Schema.Struct({ n }))
+    expect((yield* object(Schema.Number)).value).toEqual({ n: 1 })
+    expect(yield* Effect.flip(object(Schema.String))).toMatchObject({ errors: [{}, { _tag: "InvalidOutput" }] })
+    expect((yield* Effect.flip(ask("throttle")))._tag).toBe("RateLimited")
+  }).pipe(
+    using(
+      fake("a", ({ prompt }) => (prompt === "throttle" ? throttled() : down())).layer.pipe(
+        Fallback.answer('{"n":1}', { when: (error) => error._tag === "Unavailable" })
+      )
+    )
+  )
+)
+
+class Faq extends Context.Tag("Faq")<Faq, string>() {}
+
+it.effect("an Effect gets the error and its services, and its own failure is listed", () =>
+  Effect.gen(function* () {
+    expect(yield* ask()).toMatchObject({ text: "faq after Unavailable", route: "faq" })
+    const error = yield* Effect.flip(ask("hi", { maxTokens: 1 }))
+    expect(error).toMatchObject({ errors: [{ route: "a" }, { route: "faq", _tag: "Unavailable" }] })
+  }).pipe(
+    using(
+      dead("a").pipe(
+        Fallback.orElse(
+          (error, request) =>
+            request.maxTokens === 1 ? Effect.fail("no") : Effect.map(Faq, (faq) => `${faq} after ${error._tag}`),
+          { name: "faq" }
+        ),
+        Layer.provide(Layer.succeed(Faq, "faq"))
+      )
+    )
+  )
 )

@@ -1,0 +1,138 @@
+/** An earlier reply as the last resort. It never answers a call that a route can answer. */
+import * as KeyValueStore from "@effect/platform/KeyValueStore"
+import type * as ConfigError from "effect/ConfigError"
+import * as Context from "effect/Context"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import * as Option from "effect/Option"
+import * as Predicate from "effect/Predicate"
+import * as Schema from "effect/Schema"
+import type { Handler } from "../llm/Handler.js"
+import type { Invocation } from "../llm/Invocation.js"
+import type { LlmError } from "../llm/LlmError.js"
+import * as Check from "../llm/options.js"
+import type { Reply } from "../llm/Reply.js"
+import * as Entry from "./cache/entry.js"
+import { keyOf } from "./cache/key.js"
+import { mirror, MOST_ENTRIES } from "./cache/mirror.js"
+import { Shelf } from "./cache/Shelf.js"
+import { freeReply, isLocal, mayHandOver, type When, withLastResort } from "./handOver.js"
+import * as Policy from "./Policy.js"
+
+export interface Options<E = never, R = never> {
+  /** 1,000 by default, and at most a million. */
+  readonly maxEntries?: number | undefined
+  /** The size of all entries together, as JSON in UTF-8. 32 MiB by default. */
+  readonly maxBytes?: number | undefined
+  /** An older reply is not served. No limit by default. */
+  readonly maxAge?: Duration.DurationInput | undefined
+  /** Holds a copy of the entries, which is read back after a restart. By default they are in memory only. */
+  readonly store?: KeyValueStore.KeyValueStore | Layer.Layer<KeyValueStore.KeyValueStore, E, R> | undefined
+  /** Keeps apart the caches in one store. The name of the primary route by default. */
+  readonly name?: string | undefined
+  /**
+   * Which errors get a stale reply. By default all do but `InvalidRequest` and `OverBudget`. After a chain it is given
+   * the error of the route that was tried last.
+   */
+  readonly when?: ((error: LlmError) => boolean) | undefined
+}
+
+const Settings = Schema.Struct({
+  maxEntries: Check.or(Check.Count.pipe(Schema.lessThanOrEqualTo(MOST_ENTRIES)), 1000),
+  maxBytes: Check.or(Check.Count, 32 * 2 ** 20),
+  maxAge: Check.or(Check.PositiveMillis, Infinity),
+  store: Schema.optional(
+    Schema.declare(
+      (input): input is unknown => Predicate.hasProperty(input, KeyValueStore.TypeId) || Layer.isLayer(input),
+      {
+        description: "a KeyValueStore or a Layer of one"
+      }
+    )
+  ),
+  name: Schema.optional(Schema.NonEmptyString),
+  when: Schema.optional(Check.callback<When>())
+})
+
+/** How long a failed call waits for the entries of an earlier run to be read. */
+const LOAD_WAIT_MS = 2000
+
+/** How far past the deadline that wait may go. It is within the time that the service allows a last resort. */
+const LATE_MS = 50
+
+interface Cache {
+  readonly name: string
+  readonly shelf: Shelf
+  /** Absent when there is no store. */
+  readonly loaded: Effect.Effect<void> | undefined
+  readonly when: When | undefined
+}
+
+/** Fails when there is nothing that fits the call. */
+const recall = ({ shelf, loaded }: Cache, key: string, invocation: Invocation) =>
+  Effect.gen(function* () {
+    const { caller, clock, check } = invocation
+    if (loaded !== undefined && shelf.peek(key) === undefined) {
+      const leftMs = Math.ceil(caller.deadlineMs + LATE_MS - clock.unsafeCurrentTimeMillis())
+      yield* Effect.timeoutOption(loaded, Math.min(LOAD_WAIT_MS, Math.max(0, leftMs)))
+    }
+    const nowMs = clock.unsafeCurrentTimeMillis()
+    const entry = yield* Option.fromNullable(shelf.find(key, nowMs))
+    shelf.put(entry)
+    const answer = yield* Entry.answerOf(entry)
+    const reply: Reply = { ...freeReply(invocation, answer), stale: { age: Duration.millis(nowMs - entry.atMs) } }
+    if (check !== undefined) yield* check(reply)
+    return reply
+  })
+
+const serve = (inner: Handler, cache: Cache): Handler["run"] => {
+  const { name, shelf, when } = cache
+  const local = new Set(inner.routes.filter(isLocal).map((route) => route.name))
+  const isWorthKeeping = (reply: Reply) =>
+    reply.stopReason !== "refusal" && reply.content.length > 0 && reply.stale === undefined && !local.has(reply.route)
+
+  return (invocation) =>
+    Effect.suspend(() => {
+      const key = Option.getOrUndefined(keyOf(name, invocation))
+      if (key === undefined) return inner.run(invocation)
+      const { clock } = invocation
+      const isHeld = shelf.find(key, clock.unsafeCurrentTimeMillis()) !== undefined
+      return Effect.matchEffect(inner.run(isHeld ? withLastResort(invocation) : invocation), {
+        onSuccess: (reply) => {
+          const entry = isWorthKeeping(reply) ? Entry.make(key, clock.unsafeCurrentTimeMillis(), reply) : Option.none()
+          if (Option.isSome(entry)) shelf.put(entry.value)
+          return Effect.succeed(reply)
+        },
+        onFailure: (error) =>
+          mayHandOver(invocation, error, when)
+            ? Effect.mapError(recall(cache, key, invocation), () => error)
+            : Effect.fail(error)
+      })
+    })
+}
+
+/**
+ * Remembers the last good reply to each request of each tenant, and serves it when all that stands before it has
+ * failed or the deadline has passed, unless a stream has delivered output. The reply has `stale` set and costs nothing.
+ * With nothing to serve, the call fails with the error that it had.
+ */
+export const serveStale =
+  <E = never, R = never>(options?: Options<E, R>): Policy.Policy<E | ConfigError.ConfigError, R> =>
+  (self) => {
+    const over = (store: KeyValueStore.KeyValueStore | undefined) =>
+      Policy.make((inner) =>
+        Effect.gen(function* () {
+          const settings = yield* Check.decode("ResponseCache.serveStale", Settings, options)
+          const { maxEntries, maxBytes, maxAge, name = inner.routes[0].name, when } = settings
+          const shelf = new Shelf({ maxEntries, maxBytes, maxAgeMs: maxAge })
+          const loaded = store === undefined ? undefined : yield* mirror(shelf, store, name)
+          return serve(inner, { name, shelf, loaded, when })
+        })
+      )(self)
+    const store = options?.store
+    return Predicate.hasProperty(store, Layer.LayerTypeId)
+      ? Layer.flatMap(store as Layer.Layer<KeyValueStore.KeyValueStore, E, R>, (context) =>
+          over(Context.get(context, KeyValueStore.KeyValueStore))
+        )
+      : over(store)
+  }

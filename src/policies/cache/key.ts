@@ -1,0 +1,28 @@
+/** The name under which a reply is remembered. */
+import { sha256 } from "@noble/hashes/sha2.js"
+import { bytesToHex, utf8ToBytes } from "@noble/hashes/utils.js"
+import * as Option from "effect/Option"
+import * as Predicate from "effect/Predicate"
+import type { Invocation } from "../../llm/Invocation.js"
+
+const hasToJson = (value: unknown): value is { toJSON(): unknown } =>
+  Predicate.hasProperty(value, "toJSON") && Predicate.isFunction(value.toJSON)
+
+/** JSON with sorted keys. Bytes become an unquoted digest, which no string can imitate. */
+const canonical = (input: unknown): string => {
+  if (input instanceof Uint8Array) return `#${bytesToHex(sha256(input))}`
+  const value = hasToJson(input) ? input.toJSON() : input
+  if (Array.isArray(value)) return `[${value.map(canonical).join()}]`
+  if (!Predicate.isRecord(value)) return JSON.stringify(value ?? null)
+  const fields = Object.keys(value).filter((name) => value[name] !== undefined)
+  const members = fields.sort().map((name) => `${JSON.stringify(name)}:${canonical(value[name])}`)
+  return `{${members.join()}}`
+}
+
+/** The SHA-256 of a value, in hexadecimal. */
+export const digest = (value: unknown): string => bytesToHex(sha256(utf8ToBytes(canonical(value))))
+
+/** None for a request that has no JSON form, such as one with a cycle. */
+export const keyOf: (cache: string, invocation: Invocation) => Option.Option<string> = Option.liftThrowable(
+  (cache: string, { caller, request }: Invocation) => digest([cache, caller.tenant, request])
+)

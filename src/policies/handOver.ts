@@ -1,0 +1,38 @@
+/** What fallback routes, fixed answers and the response cache have in common. */
+import * as Arr from "effect/Array"
+import * as Duration from "effect/Duration"
+import { textOf } from "../llm/Content.js"
+import type { Invocation } from "../llm/Invocation.js"
+import { fallsBack, type LlmError, routeErrors } from "../llm/LlmError.js"
+import type { Reply } from "../llm/Reply.js"
+import type { Route } from "../llm/Route.js"
+
+export type When = (error: LlmError) => boolean
+
+/** The `provider` of a route that the application answers itself, with no model. */
+export const LOCAL = "fallback"
+
+export const isLocal = (route: Route): boolean => route.provider === LOCAL
+
+/** Whether something else may answer the call after `error`. */
+export const mayHandOver = ({ history }: Invocation, error: LlmError, when: When | undefined): boolean =>
+  !history.delivered && (when?.(Arr.lastNonEmpty(routeErrors(error))) ?? fallsBack(error))
+
+/** Tells the routes that an answer stands behind them. It needs no time, so they keep all of the deadline. */
+export const withLastResort = (invocation: Invocation): Invocation => ({
+  ...invocation,
+  handOverAtMs: invocation.handOverAtMs ?? invocation.caller.deadlineMs
+})
+
+/** A reply for which nothing was sent or paid, with the attempts and waits of this call. */
+export const freeReply = (
+  { history, clock }: Invocation,
+  answer: Pick<Reply, "content" | "stopReason" | "model" | "route">
+): Reply => ({
+  ...answer,
+  text: textOf(answer.content),
+  usage: { inputTokens: 0, cacheReadTokens: 0, cacheWriteTokens: 0, outputTokens: 0 },
+  cost: 0,
+  attempts: history.attempts,
+  waited: Duration.millis(clock.unsafeCurrentTimeMillis() - history.startedAtMs - history.sentForMs)
+})
