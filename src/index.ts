@@ -20,20 +20,23 @@ export {
   Unauthorized,
   Unavailable
 } from "./llm/LlmError.js"
+export { Price } from "./llm/Price.js"
 export * as Provider from "./llm/Provider.js"
 export { type Delta, type ObjectReply, Reply, StopReason, type StreamEvent, Usage } from "./llm/Reply.js"
 export { LlmRequest, Message, type PreparedRequest, Tool } from "./llm/Request.js"
-export type { BreakerState, Constraint, LimiterState, LimitState, RouteStatus } from "./llm/Route.js"
+export type { BreakerState, BudgetState, Constraint, LimiterState, LimitState, RouteStatus } from "./llm/Route.js"
 export type { LlmService } from "./llm/service.js"
 
 export * as Anthropic from "./providers/Anthropic.js"
 export * as OpenAi from "./providers/OpenAi.js"
 
 export * as Backoff from "./policies/Backoff.js"
+export * as Budget from "./policies/Budget.js"
 export * as CircuitBreaker from "./policies/CircuitBreaker.js"
 export * as Fallback from "./policies/Fallback.js"
 export * as Policy from "./policies/Policy.js"
 export * as RateLimit from "./policies/RateLimit.js"
+export * as ResponseCache from "./policies/ResponseCache.js"
 export * as Retry from "./policies/Retry.js"
 export * as Tier from "./policies/Tier.js"
 export * as Timeout from "./policies/Timeout.js"

@@ -1,5 +1,7 @@
 /** A token bucket: level(t) = min(limit, level + limit × elapsed / window). The level may be negative. */
 
+import { MINUTE_MS } from "./amounts.js"
+
 export interface Bucket {
   readonly limit: number
   readonly windowMs: number
@@ -32,6 +34,15 @@ export const charge = (bucket: Bucket, nowMs: number, amount: number): Bucket =>
   level: Math.min(bucket.limit, levelAt(bucket, nowMs) - amount),
   atMs: Math.max(nowMs, bucket.atMs)
 })
+
+/** The bucket under a new limit for each minute. It keeps its level, up to that limit; a new one starts full. */
+export const resize = (bucket: Bucket | undefined, limit: number | undefined, nowMs: number): Bucket | undefined => {
+  if (limit === undefined) return undefined
+  if (bucket === undefined) return full(limit, MINUTE_MS, nowMs)
+  return bucket.limit === limit
+    ? bucket
+    : { ...charge(bucket, nowMs, Math.max(0, levelAt(bucket, nowMs) - limit)), limit }
+}
 
 /** Whole milliseconds until `amount` has accumulated, as if the bucket had no brim. */
 export const msToEarn = (bucket: Bucket, nowMs: number, amount: number): number => {

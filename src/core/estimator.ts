@@ -6,19 +6,22 @@
  * reply has confirmed yet has a wide variance, and one reply narrows it.
  */
 
-/** Tokens for one of each feature before anything is learned, and the doubt about that as a standard deviation. */
+/**
+ * Tokens for one of each feature before anything is learned; the doubt about that, as a standard deviation; and the
+ * most that it can be, which for text is its size in UTF-8.
+ */
 const priors = {
-  letters: [0.24, 0.06], // ASCII letters and spaces
-  symbols: [0.6, 0.25], // digits, punctuation and line breaks
-  european: [0.45, 0.2], // accented Latin, Greek and Cyrillic
-  hebrew: [0.9, 0.35],
-  arabic: [0.7, 0.3],
-  cjk: [1.1, 0.35],
-  other: [0.9, 0.4],
-  turns: [5, 6],
-  toolUse: [300, 250], // the hidden prompt that comes with any tools
-  images: [1500, 900],
-  documentKilobytes: [25, 25]
+  letters: [0.24, 0.06, 1], // ASCII letters and spaces
+  symbols: [0.6, 0.25, 1], // digits, punctuation and line breaks
+  european: [0.45, 0.2, 2], // accented Latin, Greek and Cyrillic
+  hebrew: [0.9, 0.35, 2],
+  arabic: [0.7, 0.3, 2],
+  cjk: [1.1, 0.35, 3],
+  other: [0.9, 0.4, 3],
+  turns: [5, 6, 20],
+  toolUse: [300, 250, 1000], // the hidden prompt that comes with any tools
+  images: [1500, 900, 5000],
+  documentKilobytes: [25, 25, 1000]
 } as const
 
 export type Feature = keyof typeof priors
@@ -73,6 +76,11 @@ const dot = (a: ReadonlyArray<number>, b: ReadonlyArray<number>): number => {
   for (let i = 0; i < a.length; i++) sum += (a[i] ?? 0) * (b[i] ?? 0)
   return sum
 }
+
+const ceilings = names.map((name) => priors[name][2])
+
+/** What no tokenizer will exceed. */
+export const most = (features: Features): number => dot(ceilings, features)
 
 export const estimate = (self: Estimator, features: Features): number => Math.max(0, dot(self.weights, features))
 

@@ -10,6 +10,12 @@ import { Heap } from "./heap.js"
 
 export type Priority = "high" | "normal" | "low"
 
+export interface Sender {
+  readonly priority: Priority
+  readonly tenant: string | undefined
+  readonly weight: number
+}
+
 export interface Entry<A> {
   readonly value: A
   readonly size: number
@@ -20,10 +26,9 @@ export interface Entry<A> {
 }
 
 /** One tenant's calls at one priority. An emptied flow stays until its clock is reached, so leaving gains nothing. */
-interface Flow<A> {
+interface Flow<A> extends Sender {
   readonly lane: Lane<A>
-  readonly tenant: string | undefined
-  readonly weight: number
+  calls: number
   clock: number
   turn: number
   place: number
@@ -35,21 +40,38 @@ const AGEING_MS = 30_000
 const AGED_TURN = 4
 
 class Lane<A> {
+  /** The flow that was the longest when it last grew. */
+  longest: Flow<A> | undefined
   private readonly flows = new Map<string | undefined, Flow<A>>()
   private readonly order = new Heap<Flow<A>>((a, b) => a.clock < b.clock || (a.clock === b.clock && a.turn < b.turn))
   private clock = 0
   private turns = 0
   private weight = 0
 
-  flowOf(tenant: string | undefined, weight: number): Flow<A> {
+  flowOf({ priority, tenant, weight }: Sender): Flow<A> {
     const known = this.flows.get(tenant)
     if (known !== undefined) return known
     const { clock } = this
-    const flow = { lane: this, tenant, weight, clock, turn: this.turns++, place: -1, first: undefined, last: undefined }
+    const flow = {
+      lane: this,
+      priority,
+      tenant,
+      weight,
+      calls: 0,
+      clock,
+      turn: this.turns++,
+      place: -1,
+      first: undefined,
+      last: undefined
+    }
     this.flows.set(tenant, flow)
     this.order.add(flow)
     this.weight += weight
     return flow
+  }
+
+  callsOf(tenant: string | undefined): number {
+    return this.flows.get(tenant)?.calls ?? 0
   }
 
   head(): Entry<A> | undefined {
@@ -79,10 +101,7 @@ class Lane<A> {
   }
 }
 
-export interface Arrival {
-  readonly priority: Priority
-  readonly tenant: string | undefined
-  readonly weight: number
+export interface Arrival extends Sender {
   /** In tokens; above zero. */
   readonly size: number
 }
@@ -96,13 +115,15 @@ export class FairQueue<A> {
     return this.count
   }
 
-  add(value: A, nowMs: number, { priority, tenant, weight, size }: Arrival): Entry<A> {
-    const flow = this.lanes[priority].flowOf(tenant, weight)
+  add(value: A, nowMs: number, arrival: Arrival): Entry<A> {
+    const { size } = arrival
+    const flow = this.lanes[arrival.priority].flowOf(arrival)
     const entry = { value, size, sinceMs: nowMs, flow, previous: flow.last, next: undefined }
     if (flow.last === undefined) flow.first = entry
     else flow.last.next = entry
     flow.last = entry
     this.count += 1
+    if (++flow.calls > (flow.lane.longest?.calls ?? 0)) flow.lane.longest = flow
     return entry
   }
 
@@ -115,6 +136,18 @@ export class FairQueue<A> {
       if (oldest !== undefined && nowMs - oldest.sinceMs >= AGEING_MS) return oldest
     }
     return this.lanes.high.head() ?? normal ?? low
+  }
+
+  /** Who should make way in a full queue: the latest call of a lower priority, or of a tenant with more waiting. */
+  toDisplace({ priority, tenant }: Sender): Entry<A> | undefined {
+    for (const lane of [this.lanes.low, this.lanes.normal, this.lanes.high]) {
+      const { longest } = lane
+      if (lane === this.lanes[priority])
+        return longest && longest.calls > lane.callsOf(tenant) + 1 ? longest.last : undefined
+      const last = longest?.last ?? lane.head()?.flow.last
+      if (last !== undefined) return last
+    }
+    return undefined
   }
 
   /** Removes a call that is going, and charges its tenant for it. */
@@ -136,6 +169,7 @@ export class FairQueue<A> {
     else next.previous = previous
     entry.previous = entry.next = undefined
     this.count -= 1
+    flow.calls -= 1
     flow.lane.tidy(flow)
   }
 }

@@ -9,7 +9,6 @@ import {
   type Amounts,
   type Dimension,
   dimensions,
-  MINUTE_MS,
   neededOnArrival,
   type PerDimension,
   perDimension,
@@ -106,16 +105,10 @@ export const empty: Quota = {
 const withBuckets = (stated: Stated, buckets: Buckets): Stated =>
   buckets === stated.buckets ? stated : { buckets, newestHeard: stated.newestHeard, anchoredAt: stated.anchoredAt }
 
-const resized = (bucket: Bucket.Bucket | undefined, limit: number | undefined, nowMs: number) => {
-  if (limit === undefined) return undefined
-  if (bucket === undefined) return Bucket.full(limit, MINUTE_MS, nowMs)
-  return { ...Bucket.charge(bucket, nowMs, Math.max(0, Bucket.levelAt(bucket, nowMs) - limit)), limit }
-}
-
 const fitted = (buckets: Buckets, limits: Limits, nowMs: number): Buckets =>
   dimensions.every((d) => buckets[d]?.limit === limits[d])
     ? buckets
-    : perDimension((d) => resized(buckets[d], limits[d], nowMs))
+    : perDimension((d) => Bucket.resize(buckets[d], limits[d], nowMs))
 
 /** Brings the buckets into line with the rules. A new bucket starts full. */
 export const configure = (quota: Quota, nowMs: number, rules: Rules): Quota => {

@@ -6,13 +6,16 @@ import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import * as Schema from "effect/Schema"
 import * as Stream from "effect/Stream"
+import type { Priority } from "../core/fairQueue.js"
 import { describeIssue } from "./issues.js"
 import { Millis } from "./options.js"
 
-export type Priority = "high" | "normal" | "low"
+export type { Priority }
 
 export interface Options {
   readonly tenant?: string | undefined
+  /** Names one run of an agent, for a budget with `per: "run"`. */
+  readonly run?: string | undefined
   /** `"normal"` by default. */
   readonly priority?: Priority | undefined
   /** A deadline for the whole of the wrapped effect, waits included. An inner `within` can only shorten it. */
@@ -21,6 +24,7 @@ export interface Options {
 
 export interface Caller {
   readonly tenant: string | undefined
+  readonly run: string | undefined
   readonly priority: Priority
   /** On Effect's Clock; `Infinity` when there is none. */
   readonly deadlineMs: number
@@ -29,12 +33,21 @@ export interface Caller {
 }
 
 export class CurrentCaller extends Context.Reference<CurrentCaller>()("effect-spillway/Caller", {
-  defaultValue: (): Caller => ({ tenant: undefined, priority: "normal", deadlineMs: Infinity, mistake: undefined })
+  defaultValue: (): Caller => ({
+    tenant: undefined,
+    run: undefined,
+    priority: "normal",
+    deadlineMs: Infinity,
+    mistake: undefined
+  })
 }) {}
+
+const Name = Schema.optional(Schema.String.pipe(Schema.maxLength(1024)))
 
 const decode = Schema.decodeUnknownEither(
   Schema.Struct({
-    tenant: Schema.optional(Schema.String.pipe(Schema.maxLength(1024))),
+    tenant: Name,
+    run: Name,
     priority: Schema.optional(Schema.Literal("high", "normal", "low")),
     within: Schema.optional(Millis)
   }),
@@ -45,8 +58,9 @@ const refine = (options: Options): Effect.Effect<Caller> =>
   Effect.zipWith(CurrentCaller, Clock.currentTimeMillis, (outer, nowMs) =>
     Either.match(decode(options), {
       onLeft: (error) => ({ ...outer, mistake: `Call.with: ${describeIssue(error)}` }),
-      onRight: ({ tenant = outer.tenant, priority = outer.priority, within = Infinity }) => ({
+      onRight: ({ tenant = outer.tenant, run = outer.run, priority = outer.priority, within = Infinity }) => ({
         tenant,
+        run,
         priority,
         deadlineMs: Math.min(outer.deadlineMs, nowMs + within),
         mistake: outer.mistake

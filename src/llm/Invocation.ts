@@ -11,6 +11,7 @@ import type { Caller } from "./Caller.js"
 import type { InvalidOutput, LlmError } from "./LlmError.js"
 import type { Delta, Reply, Usage } from "./Reply.js"
 import type { PreparedRequest } from "./Request.js"
+import type { Route } from "./Route.js"
 
 /** What an adapter reports while a reply comes in. */
 export type Progress =
@@ -21,8 +22,12 @@ export type Progress =
   /** The model wrote `characters` more. `delta` is absent while there is nothing whole to show, as in a tool call. */
   | { readonly _tag: "Output"; readonly characters: number; readonly delta?: Delta | undefined }
 
-/** `Sent` opens each attempt. Policies can be sure that nothing reached a provider before it. */
-export type Signal = { readonly _tag: "Sent"; readonly route: string } | Progress
+export type Signal =
+  /** Opens each attempt. Nothing has reached a provider before it. */
+  | { readonly _tag: "Sent"; readonly route: string }
+  | Progress
+  /** Closes each attempt, however it ends, with what it used: nothing if it was turned away, an estimate if it broke off. */
+  | { readonly _tag: "Ended"; readonly usage: Usage }
 
 /** Limits on one attempt, counted from when it is sent. */
 export interface Timeouts {
@@ -57,6 +62,8 @@ export interface Invocation {
   readonly handOverAtMs: number | undefined
   /** @internal Innermost first. */
   readonly listeners: Listeners
+  /** @internal Innermost first. */
+  readonly tolls: ReadonlyArray<Toll>
   /** @internal Judges a route's reply, so that one that does not fit can fall back. */
   readonly check: ((reply: Reply) => Effect.Effect<unknown, InvalidOutput>) | undefined
 }
@@ -83,3 +90,18 @@ export const notifyAll = (listeners: Listeners, signal: Signal): void => {
 /** The same call, with `notify` hearing its signals too. It is called synchronously, and must not throw. */
 export const observe = (invocation: Invocation, notify: (signal: Signal) => void): Invocation =>
   withListener(invocation, { notify })
+
+type Send = (invocation: Invocation) => Effect.Effect<Reply, LlmError>
+
+/** @internal How a policy that stands outside retry and fallback, as a budget does, wraps each attempt inside them. */
+export type Toll = (route: Route, invocation: Invocation, send: Send) => Effect.Effect<Reply, LlmError>
+
+/**
+ * @internal Pays the tolls around one attempt. The limiter does this if there is one, so that a call which waits for
+ * money holds no quota; otherwise the provider does.
+ */
+export const payTolls = (route: Route, invocation: Invocation, send: Send): Effect.Effect<Reply, LlmError> => {
+  const toll = invocation.tolls.at(-1)
+  if (toll === undefined) return send(invocation)
+  return toll(route, { ...invocation, tolls: invocation.tolls.slice(0, -1) }, (paid) => payTolls(route, paid, send))
+}

@@ -1,14 +1,19 @@
 /** Turns a function that makes one attempt into a Layer of `Llm`. The adapters are built on it; so can yours be. */
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
 import * as Layer from "effect/Layer"
+import { Attempt } from "./Attempt.js"
 import * as Broadcast from "./Broadcast.js"
 import { type Output, textOf } from "./Content.js"
+import { andFinally } from "./guarded.js"
 import type { Handler } from "./Handler.js"
-import { type Invocation, notifyAll, type Progress, type Signal, type Timeouts } from "./Invocation.js"
+import { type Invocation, notifyAll, payTolls, type Progress, type Timeouts } from "./Invocation.js"
 import { Llm } from "./Llm.js"
 import { type LlmError, Shed } from "./LlmError.js"
 import { estimateUsage } from "./measure.js"
+import { NANOS_PER_DOLLAR, nanosOf, type Price } from "./Price.js"
+import { listedPrice } from "./priceList.js"
 import type { Reply, StopReason, Usage } from "./Reply.js"
 import type { PreparedRequest } from "./Request.js"
 import type { Accounting, Capacity, Route } from "./Route.js"
@@ -38,57 +43,63 @@ export interface Definition {
   /** By default, real usage without cache reads. */
   readonly accounting?: Accounting | undefined
   readonly capacity?: Capacity | undefined
+  /** By default, what the price list has for the model at `url`. */
+  readonly price?: Price | undefined
+  readonly url?: string | undefined
   /** In force where `Timeout.after` sets none. */
   readonly timeouts?: Timeouts | undefined
   /** Makes one attempt, with no retry. Interruption must abort it. Reporting progress is optional. */
   readonly send: (request: PreparedRequest, report: (progress: Progress) => void) => Effect.Effect<Completion, LlmError>
 }
 
-const attempt = (definition: Definition, route: string, invocation: Invocation): Effect.Effect<Reply, LlmError> =>
-  Effect.suspend(() => {
+const attempt = (definition: Definition, route: Route, invocation: Invocation): Effect.Effect<Reply, LlmError> =>
+  Effect.uninterruptibleMask((restore) => {
     const { request, caller, history, clock, listeners, check } = invocation
-    const notify = (signal: Signal) => notifyAll(listeners, signal)
     const sentAtMs = clock.unsafeCurrentTimeMillis()
     if (history.delivered) return Effect.dieMessage("A policy sent a stream again after its output was delivered")
     if (sentAtMs >= caller.deadlineMs) {
-      return Effect.fail(new Shed({ route, reason: "deadline", detail: "the deadline has passed" }))
+      return Effect.fail(new Shed({ route: route.name, reason: "deadline", detail: "the deadline has passed" }))
     }
     const waited = Duration.millis(sentAtMs - history.startedAtMs - history.sentForMs)
-    history.attempts += 1
-    notify({ _tag: "Sent", route })
-
+    const progress = new Attempt(invocation)
     const limits = { ...definition.timeouts, ...invocation.timeouts, deadlineMs: caller.deadlineMs }
-    const sent = watch(route, limits, clock, (report) => definition.send(request, report), notify)
-    return Effect.matchEffect(sent, {
-      onFailure: (error) => {
-        history.sentForMs += clock.unsafeCurrentTimeMillis() - sentAtMs
-        return Effect.fail(error)
-      },
-      onSuccess: ({
+    const sending = watch(route.name, limits, clock, (report) => definition.send(request, report), progress.report)
+    history.attempts += 1
+    notifyAll(listeners, { _tag: "Sent", route: route.name })
+
+    return andFinally(restore(sending), (exit): Effect.Effect<Reply, LlmError> => {
+      history.sentForMs += clock.unsafeCurrentTimeMillis() - sentAtMs
+      if (Exit.isFailure(exit)) {
+        notifyAll(listeners, { _tag: "Ended", usage: progress.usedBefore(exit.cause) })
+        return Exit.failCause(exit.cause)
+      }
+      const {
         content,
         stopReason = "end",
         model = definition.model,
         usage = estimateUsage(request, content)
-      }) => {
-        history.sentForMs += clock.unsafeCurrentTimeMillis() - sentAtMs
-        notify({ _tag: "Usage", usage })
-        const reply = {
-          text: textOf(content),
-          content,
-          stopReason,
-          model,
-          usage,
-          route,
-          attempts: history.attempts,
-          waited
-        }
-        return check === undefined ? Effect.succeed(reply) : Effect.as(check(reply), reply)
+      } = exit.value
+      notifyAll(listeners, { _tag: "Ended", usage })
+      const price = route.priceAt(sentAtMs)
+      const cost = price && nanosOf(price, usage) / NANOS_PER_DOLLAR
+      const { attempts } = history
+      const reply = {
+        text: textOf(content),
+        content,
+        stopReason,
+        model,
+        usage,
+        route: route.name,
+        attempts,
+        waited,
+        cost
       }
+      return check === undefined ? Effect.succeed(reply) : Effect.as(restore(check(reply)), reply)
     })
   })
 
 const handlerOf = (definition: Definition): Handler => {
-  const { provider, model, name = `${provider}:${model}`, quotaKey = name } = definition
+  const { provider, model, name = `${provider}:${model}`, quotaKey = name, price, url } = definition
   const route: Route = {
     name,
     provider,
@@ -96,9 +107,11 @@ const handlerOf = (definition: Definition): Handler => {
     quotaKey,
     accounting: definition.accounting ?? { cacheReads: false, combined: "usage" },
     capacity: definition.capacity ?? {},
+    priceAt: price === undefined ? listedPrice(model, url) : () => price,
     opened: Broadcast.make()
   }
-  return { routes: [route], run: (invocation) => attempt(definition, name, invocation) }
+  const send = (invocation: Invocation) => attempt(definition, route, invocation)
+  return { routes: [route], run: (invocation) => payTolls(route, invocation, send) }
 }
 
 /** A route from its definition, or from an Effect that builds the definition when the Layer is built. */

@@ -16,6 +16,8 @@ export const Usage = Schema.Struct({
 })
 export type Usage = typeof Usage.Type
 
+export const noUsage: Usage = { inputTokens: 0, cacheReadTokens: 0, cacheWriteTokens: 0, outputTokens: 0 }
+
 /** All the input, cached or not. */
 export const promptTokens = (usage: Usage): number => usage.inputTokens + usage.cacheReadTokens + usage.cacheWriteTokens
 

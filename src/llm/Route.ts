@@ -4,6 +4,7 @@ import type * as Effect from "effect/Effect"
 import type { Dimension } from "../core/amounts.js"
 import type { Broadcast } from "./Broadcast.js"
 import type { CircuitOpen } from "./LlmError.js"
+import type { Price } from "./Price.js"
 
 /** How a provider counts a call against its limits. */
 export interface Accounting {
@@ -66,6 +67,22 @@ export interface BreakerState {
   readonly retryAfter: Duration.Duration | undefined
 }
 
+/** A `cap` of `Infinity` is none. */
+export interface Allowance {
+  readonly cap: number
+  readonly spent: number
+  /** The worst cases of the calls under way. */
+  readonly held: number
+}
+
+export interface BudgetState {
+  readonly per: "all" | "tenant" | "run"
+  readonly usd: Allowance
+  readonly tokens: Allowance
+  /** Absent for a budget that is never renewed. */
+  readonly resetsIn: Duration.Duration | undefined
+}
+
 export interface Route {
   /** `provider:model` unless the user named it. */
   readonly name: string
@@ -75,6 +92,12 @@ export interface Route {
   readonly quotaKey: string
   readonly accounting: Accounting
   readonly capacity: Capacity
+  /** @internal */
+  readonly priceAt: (nowMs: number) => Price | undefined
+  /** @internal The budgets around it, innermost first, each with its state for the current caller if it applies. */
+  readonly budgets?: ReadonlyArray<{ readonly name: string; readonly state: Effect.Effect<ReadonlyArray<BudgetState>> }>
+  /** @internal How many tenant limits stand around it. */
+  readonly tenantLimits?: number
   /** @internal Fires when the route's breaker opens, so that calls waiting for the route can leave. */
   readonly opened: Broadcast<CircuitOpen>
   /** @internal */
@@ -90,4 +113,8 @@ export interface RouteStatus {
   readonly model: string
   readonly limiter: LimiterState | undefined
   readonly breaker: BreakerState | undefined
+  /** Those that apply to the tenant and run of `Call.with`, innermost first. */
+  readonly budgets: ReadonlyArray<BudgetState>
+  /** From the provider's options or the price list; a budget may have a table of its own. */
+  readonly price: Price | undefined
 }

@@ -5,10 +5,10 @@ import * as Exit from "effect/Exit"
  * `Effect.onExit` for code that is already uninterruptible. It leaves one frame on the fiber's stack where that leaves
  * four, which counts when 100,000 calls are waiting.
  */
-export const andFinally = <A, E, R>(
+export const andFinally = <A, E, R, B, E2>(
   effect: Effect.Effect<A, E, R>,
-  finish: (exit: Exit.Exit<A, E>) => Effect.Effect<A, E>
-): Effect.Effect<A, E, R> =>
+  finish: (exit: Exit.Exit<A, E>) => Effect.Effect<B, E2>
+): Effect.Effect<B, E2, R> =>
   Effect.matchCauseEffect(effect, {
     onFailure: (cause) => finish(Exit.failCause(cause)),
     onSuccess: (value) => finish(Exit.succeed(value))

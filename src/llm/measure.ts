@@ -124,3 +124,5 @@ export const estimateUsage = (request: PreparedRequest, content: ReadonlyArray<O
 
 /** Stands in for the output of a reply that was cut off before its usage came. */
 export const tokensInOutput = (characters: number): number => Math.ceil(characters / 3.5)
+
+export const mostTokens = ({ features }: Size): number => Math.ceil(Estimator.most(features))

@@ -26,6 +26,8 @@ export const CountOrZero = Schema.Int.pipe(Schema.nonNegative({ description: "a 
 /** A count that may also be `Infinity`. */
 export const Bound = Schema.Union(Count, Schema.Literal(Infinity))
 
+export const BoundOrZero = Schema.Union(CountOrZero, Schema.Literal(Infinity))
+
 export const Fraction = Schema.Number.pipe(Schema.between(0, 1, { description: "a number from 0 to 1" }))
 
 /** Effect reads a negative or NaN duration as zero, which would hide the mistake. */

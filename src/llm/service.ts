@@ -1,4 +1,5 @@
 /** The three ways to call a model, each an invocation of one handler. */
+import * as Clock from "effect/Clock"
 import type * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
@@ -12,7 +13,7 @@ import { InvalidRequest, type LlmError, TimedOut } from "./LlmError.js"
 import { relay } from "./relay.js"
 import type { ObjectReply, Reply, StreamEvent } from "./Reply.js"
 import { type LlmRequest, prepare } from "./Request.js"
-import type { RouteStatus } from "./Route.js"
+import type { Route, RouteStatus } from "./Route.js"
 import { sleep } from "./sleep.js"
 import { structured } from "./structured.js"
 
@@ -35,6 +36,21 @@ export interface LlmService {
 const DEADLINE_GRACE_MS = 100
 
 const noTimeouts = {}
+const noTolls: Invocation["tolls"] = []
+
+const statusOf = (route: Route): Effect.Effect<RouteStatus> =>
+  Effect.gen(function* () {
+    const { name, provider, model, limiter, breaker, budgets = [] } = route
+    return {
+      name,
+      provider,
+      model,
+      limiter: limiter && (yield* limiter),
+      breaker: breaker && (yield* breaker),
+      budgets: (yield* Effect.forEach(budgets, ({ state }) => state)).flat(),
+      price: route.priceAt(yield* Clock.currentTimeMillis)
+    }
+  })
 
 export const makeService = (handler: Handler): LlmService => {
   const route = nameOf(handler)
@@ -64,6 +80,7 @@ export const makeService = (handler: Handler): LlmService => {
           timeouts: noTimeouts,
           handOverAtMs: undefined,
           listeners: undefined,
+          tolls: noTolls,
           check: undefined
         })
         if (caller.deadlineMs === Infinity) return call
@@ -109,18 +126,6 @@ export const makeService = (handler: Handler): LlmService => {
         })
       ),
 
-    routes: Effect.forEach(handler.routes, ({ name, provider, model, limiter, breaker }) =>
-      Effect.zipWith(
-        limiter ?? Effect.succeed(undefined),
-        breaker ?? Effect.succeed(undefined),
-        (limiter, breaker) => ({
-          name,
-          provider,
-          model,
-          limiter,
-          breaker
-        })
-      )
-    )
+    routes: Effect.forEach(handler.routes, statusOf)
   }
 }

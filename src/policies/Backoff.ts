@@ -25,7 +25,7 @@ export interface Options {
 }
 
 const Settings = Schema.Struct({
-  retries: Check.or(Schema.Union(Check.CountOrZero, Schema.Literal(Infinity)), 5),
+  retries: Check.or(Check.BoundOrZero, 5),
   base: Check.or(Check.PositiveMillis, 1000),
   cap: Check.or(Check.PositiveMillis, 30_000),
   jitter: Check.or(Schema.Boolean, true),

@@ -79,6 +79,7 @@ const localRoute = (name: string): Route => ({
   quotaKey: name,
   accounting: { cacheReads: false, combined: "usage" },
   capacity: {},
+  priceAt: () => ({ input: 0, output: 0 }),
   opened: Broadcast.make()
 })
 

@@ -2,22 +2,24 @@ import * as Arr from "effect/Array"
 import type * as ConfigError from "effect/ConfigError"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
+import * as Option from "effect/Option"
 import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
 import type { Rules } from "../core/quota.js"
 import { CurrentCaller } from "../llm/Caller.js"
 import { nameOf } from "../llm/Handler.js"
+import { type Invocation, payTolls } from "../llm/Invocation.js"
 import type { Shed } from "../llm/LlmError.js"
 import * as Check from "../llm/options.js"
 import type { LimiterState } from "../llm/Route.js"
 import type { Store } from "../store/service.js"
-import { type Cost, effectVisit } from "./limiter/effectVisit.js"
-import type { Terms } from "./limiter/Gate.js"
+import { type Cost, EffectVisit } from "./limiter/EffectVisit.js"
 import { LlmVisit } from "./limiter/LlmVisit.js"
 import { Meter } from "./limiter/Meter.js"
-import { gateFor } from "./limiter/registry.js"
+import { limiterFor } from "./limiter/registry.js"
 import { stateOf } from "./limiter/state.js"
 import * as Policy from "./Policy.js"
+import type { Terms } from "./queue/Visit.js"
 import * as Tier from "./Tier.js"
 
 /** Limits for each minute. */
@@ -45,6 +47,8 @@ export interface Options extends Limits {
   readonly maxWait?: Duration.DurationInput | undefined
   /** A call that finds this many waiting is refused with `Shed`; 100,000 by default. */
   readonly maxQueue?: number | undefined
+  /** Tenants that wait together share the quota in proportion to these. A tenant that is not listed has 1. */
+  readonly weights?: Readonly<Record<string, number>> | ((tenant: string) => number | undefined) | undefined
   /** Limiters with one key share a quota. By default it follows the endpoint, the credential and the model's group. */
   readonly key?: string | undefined
 }
@@ -75,6 +79,13 @@ const Settings = Schema.Struct({
   concurrency: Check.or(Check.Bound, Infinity),
   maxWait: Schema.optional(Check.Millis),
   maxQueue: Check.or(Check.CountOrZero, 100_000),
+  weights: Check.or(
+    Schema.Union(
+      Check.callback<(tenant: string) => number | undefined>(),
+      Schema.Record({ key: Schema.String, value: Check.Positive })
+    ),
+    {}
+  ),
   key: Schema.optional(Schema.NonEmptyString)
 })
 type Settings = typeof Settings.Type
@@ -87,7 +98,16 @@ const rulesOf = (settings: Settings, target?: Tier.Target): Rules => ({
   concurrency: settings.concurrency
 })
 
-const termsOf = (route: string, { maxWait, maxQueue }: Settings): Terms => ({ route, maxWaitMs: maxWait, maxQueue })
+const termsOf = (route: string, { maxWait, maxQueue, weights }: Settings): Terms => {
+  const listed = new Map(Object.entries(weights))
+  const lookUp = Option.liftThrowable(typeof weights === "function" ? weights : (tenant: string) => listed.get(tenant))
+  // The queue asks while it serves others, so a function that throws or gives nonsense must not reach it.
+  const weightOf = (tenant: string | undefined) => {
+    const weight = tenant === undefined ? undefined : Option.getOrUndefined(lookUp(tenant))
+    return weight !== undefined && weight > 0 && weight < Infinity ? weight : 1
+  }
+  return { route, maxWaitMs: maxWait, maxQueue, weightOf }
+}
 
 /**
  * Holds each call until the provider's quota can take it, learning the limits from the replies. A 429 pauses all
@@ -101,18 +121,21 @@ export const enforce = (options?: Options): Policy.Policy<ConfigError.ConfigErro
       // Around another limiter, the same key would charge each call twice and could wait on itself.
       const depth = routes.some((route) => route.limiter !== undefined) ? "+outer" : ""
       const key = settings.key ?? routes.map((route) => route.quotaKey).join("|") + depth
-      const gate = yield* gateFor(key, rulesOf(settings, routes[0]), true)
+      const { gate, admission } = yield* limiterFor(key, rulesOf(settings, routes[0]), true)
       const terms = termsOf(nameOf(inner), settings)
       if (routes.length === 1) yield* routes[0].opened.listen((error) => gate.evict(terms, error))
-      const post = { inner, gate, terms, meter: new Meter(routes[0].accounting) }
+      const post = { inner, gate, admission, terms, meter: new Meter(routes[0].accounting) }
+      const pass = (call: Invocation) =>
+        Effect.uninterruptibleMask((restore) => gate.pass(new LlmVisit(post, call), restore))
       return {
-        routes: Arr.map(routes, (route) => ({ limiter: stateOf(gate), ...route })),
-        run: (invocation) => gate.pass(() => new LlmVisit(post, invocation))
+        routes: Arr.map(routes, (route) => ({ limiter: stateOf(post), ...route })),
+        run: routes.length === 1 ? (call) => payTolls(routes[0], call, pass) : pass
       } satisfies Policy.Handler
     })
   )
 
-export type { Cost, Tokens } from "./limiter/effectVisit.js"
+export { perTenant, type TenantLimits, type TenantLookup, type TenantOptions } from "./tenant/perTenant.js"
+export type { Cost, Tokens } from "./limiter/EffectVisit.js"
 
 export interface RateLimiter {
   /** Runs `effect` when the limits allow. The tenant, priority and deadline of `Call.with` apply to the wait. */
@@ -127,13 +150,17 @@ export const make = (
   Effect.gen(function* () {
     const Keyed = Schema.Struct({ ...Settings.fields, key: Schema.NonEmptyString })
     const settings = yield* Check.decode("RateLimit.make", Keyed, options)
-    const gate = yield* gateFor(settings.key, rulesOf(settings), false)
-    const terms = termsOf(settings.key, settings)
+    const { gate, admission } = yield* limiterFor(settings.key, rulesOf(settings), false)
+    const post = { gate, admission, terms: termsOf(settings.key, settings) }
     return {
-      state: stateOf(gate),
-      limit: (effect, cost = {}) =>
+      state: stateOf(post),
+      limit: <A, E, R>(effect: Effect.Effect<A, E, R>, cost: Cost<A, E> = {}) =>
         Effect.flatMap(CurrentCaller, (caller) =>
-          Effect.clockWith((clock) => gate.pass(() => effectVisit(terms, caller, clock, effect, cost)))
+          Effect.clockWith((clock) =>
+            Effect.uninterruptibleMask((restore) =>
+              gate.pass<A, E | Shed, R>(new EffectVisit(post, caller, clock, effect, cost), restore)
+            )
+          )
         )
     }
   })

@@ -48,7 +48,7 @@ export class Trial implements Listener {
   }
 
   notify(signal: Signal): void {
-    this.heard = signal._tag !== "Sent"
+    if (signal._tag !== "Ended") this.heard = signal._tag !== "Sent"
     if (signal._tag === "Sent") this.sentAtMs = this.clock.unsafeCurrentTimeMillis()
     // A probe need not finish, or a long reply would keep a healthy route shut for minutes.
     if (signal._tag === "Output" && this.probing && this.circuit.settings.slowCallMs === Infinity) this.rule("success")

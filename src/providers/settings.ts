@@ -8,6 +8,7 @@ import * as Redacted from "effect/Redacted"
 import * as Schema from "effect/Schema"
 import type { Timeouts } from "../llm/Invocation.js"
 import { Count, or } from "../llm/options.js"
+import { Price } from "../llm/Price.js"
 import type { Definition } from "../llm/Provider.js"
 import type { Accounting, Capacity } from "../llm/Route.js"
 import { makeSend, type Wire } from "./transport.js"
@@ -28,6 +29,8 @@ export interface CommonOptions extends Capacity {
   readonly streaming?: boolean | undefined
   /** Whether tokens read from the prompt cache count against the limits. By default, as the server is known to. */
   readonly countCacheReads?: boolean | undefined
+  /** US dollars for a million tokens. By default, what the price list has for the model. */
+  readonly price?: Price | undefined
   /** What a combined token limit is charged. By default, what the server is known to charge. */
   readonly combinedCharge?: Accounting["combined"] | undefined
 }
@@ -48,6 +51,7 @@ export const fields = {
   streaming: or(Schema.Boolean, true),
   countCacheReads: Schema.optional(Schema.Boolean),
   combinedCharge: Schema.optional(Schema.Literal("usage", "larger", "sum")),
+  price: Schema.optional(Price),
   contextWindow: Schema.optional(Count),
   maxOutputTokens: Schema.optional(Count),
   aboveMaxOutput: Schema.optional(Schema.Literal("lower", "skip")),
@@ -166,6 +170,8 @@ export const define = (
         combined: settings.combinedCharge ?? accounting.combined
       },
       capacity: { contextWindow, maxOutputTokens, aboveMaxOutput, defaultMaxTokens },
+      price: settings.price,
+      url: url.origin + url.pathname,
       timeouts,
       send: makeSend(client, { ...wire, route: name, url, headers: Redacted.make(headers), secrets, maxReplyBytes })
     }

@@ -1,7 +1,9 @@
 /** The state that policies share, as named operations that are each atomic. */
 import * as Context from "effect/Context"
 import type * as Effect from "effect/Effect"
+import type * as Budget from "../core/budget.js"
 import type * as Quota from "../core/quota.js"
+import type * as Tenant from "../core/tenant.js"
 
 /** A quota's buckets, as of the store's answer. */
 export interface Levels {
@@ -19,8 +21,7 @@ export interface LeaseReport extends Quota.Report {
   readonly lease: number
 }
 
-/** The operations grow with the policies, so this interface is for Spillway's own stores, not for outside ones. */
-export interface StoreService {
+export interface Quotas {
   /** Applies `reports`, then takes all of `demand` or none of it. */
   readonly reserve: (
     key: string,
@@ -30,6 +31,40 @@ export interface StoreService {
   ) => Effect.Effect<Reservation>
   /** Applies `reports`. One for a lease that has ended changes nothing. */
   readonly report: (key: string, rules: Quota.Rules, reports: ReadonlyArray<LeaseReport>) => Effect.Effect<Levels>
+}
+
+/** What was granted is settled once, with what it really cost. Settling again changes nothing. */
+export interface Granted<Cost> {
+  readonly _tag: "Granted"
+  readonly settle: (cost: Cost) => Effect.Effect<void>
+}
+
+export type TenantAdmission = Granted<number> | ({ readonly _tag: "Wait" } & Tenant.Wait)
+
+export interface Tenants {
+  /** Takes one request and `tokens`, or neither. */
+  readonly admit: (key: string, limits: Tenant.Limits, tokens: number) => Effect.Effect<TenantAdmission>
+}
+
+export interface Balance {
+  readonly spent: Budget.Funds
+  readonly held: Budget.Funds
+  readonly resetsInMs: number
+}
+
+export type BudgetHold =
+  Granted<Budget.Funds> | { readonly _tag: "Refused"; readonly obstacle: "held" | "spent"; readonly balance: Balance }
+
+export interface Budgets {
+  readonly hold: (key: string, terms: Budget.Terms, amount: Budget.Funds) => Effect.Effect<BudgetHold>
+  readonly balance: (key: string, terms: Budget.Terms) => Effect.Effect<Balance>
+}
+
+/** The operations grow with the policies, so this interface is for Spillway's own stores, not for outside ones. */
+export interface StoreService {
+  readonly quotas: Quotas
+  readonly tenants: Tenants
+  readonly budgets: Budgets
 }
 
 export class Store extends Context.Tag("effect-spillway/Store")<Store, StoreService>() {}

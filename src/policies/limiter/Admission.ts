@@ -4,22 +4,19 @@
  */
 import * as Effect from "effect/Effect"
 import { type Amounts, dimensions, perDimension, type Readings, zero } from "../../core/amounts.js"
+import { msToEarn } from "../../core/bucket.js"
 import * as Headroom from "../../core/headroom.js"
 import { Pacer, type Stamp, type Standing } from "../../core/pacer.js"
 import * as Quota from "../../core/quota.js"
-import type { Constraint } from "../../llm/Route.js"
-import type { LeaseReport, Levels, StoreService } from "../../store/service.js"
+import type { LeaseReport, Levels, Quotas } from "../../store/service.js"
+import type { Obstacle, Wait } from "../queue/Visit.js"
 
 /** What a call is expected to cost, and how sure that is. */
 export interface Quote {
   readonly cost: Amounts
   readonly variance: Amounts
-}
-
-export interface Wait {
-  readonly _tag: "Wait"
-  readonly waitMs: number
-  readonly on: Constraint
+  /** While the cost is a first guess: the share of it that can be counted on. */
+  readonly trust?: Amounts | undefined
 }
 
 /** An admitted call. Only `Admission` writes to it. */
@@ -44,6 +41,14 @@ export interface Outcome {
 }
 
 const oneRequest: Amounts = { ...zero, requests: 1 }
+
+/** The start, and a wait for a slot, can end at any moment with an answer or the end of a call. */
+const waitFor = (on: Obstacle, waitMs: number): Wait => ({
+  _tag: "Wait",
+  on,
+  waitMs,
+  atLeastMs: on === "start" || waitMs === Infinity ? 0 : waitMs
+})
 
 const reportOf = ({ lease, used, accepted, readings }: Permit, pauseMs: number, ended: boolean): LeaseReport => ({
   lease,
@@ -70,7 +75,7 @@ export class Admission {
   private readonly news = new Set<Permit>()
 
   constructor(
-    private readonly store: StoreService,
+    private readonly store: Quotas,
     private readonly key: string,
     public rules: Quota.Rules,
     private readonly startsBlind: boolean
@@ -78,8 +83,7 @@ export class Admission {
 
   /** One at a time, and uninterruptibly: the permit must reach someone who will settle it. */
   attempt(nowMs: number, quote: Quote, standing: Standing): Effect.Effect<Permit | Wait> {
-    if (nowMs < this.pausedUntilMs)
-      return Effect.succeed({ _tag: "Wait", waitMs: this.pausedUntilMs - nowMs, on: "pause" })
+    if (nowMs < this.pausedUntilMs) return Effect.succeed(waitFor("pause", this.pausedUntilMs - nowMs))
     const { cost } = quote
     const context = {
       startsBlind: this.startsBlind,
@@ -88,7 +92,7 @@ export class Admission {
       statedPace: this.paceOf(oneRequest)
     }
     const wait = this.pacer.obstacle(nowMs, context)
-    if (wait !== undefined) return Effect.succeed({ _tag: "Wait", ...wait })
+    if (wait !== undefined) return Effect.succeed(waitFor(wait.on, wait.waitMs))
 
     // A call's own output cannot get it refused; its own input can.
     const variance = perDimension((d) => this.variance[d] + (d === "output" ? 0 : quote.variance[d]))
@@ -96,13 +100,25 @@ export class Admission {
     const reserve = this.store.reserve(this.key, this.rules, this.takeNews(), { cost, margin })
     return Effect.map(reserve, (reservation): Permit | Wait => {
       this.levels = reservation.levels
-      if (reservation._tag === "Wait") return reservation
+      if (reservation._tag === "Wait") return waitFor(reservation.on, reservation.waitMs)
       const stamp = this.pacer.send(nowMs, context)
       this.variance = perDimension((d) => this.variance[d] + quote.variance[d])
       const believed = this.levels.learned ? this.levels.stated : Quota.noBuckets
       const { lease } = reservation
       return { _tag: "Permit", lease, quote, stamp, believed, used: cost, accepted: undefined, readings: undefined }
     })
+  }
+
+  /** How long the buckets and the pause will hold a call of `cost` that has `ahead` before it. */
+  forecast(nowMs: number, ahead: Amounts, cost: Amounts): Wait {
+    let longest = waitFor("pause", Math.max(0, this.pausedUntilMs - nowMs))
+    for (const d of dimensions) {
+      for (const bucket of [this.levels.given[d], this.levels.stated[d]]) {
+        const waitMs = bucket === undefined ? 0 : msToEarn(bucket, nowMs, ahead[d] + Math.min(cost[d], bucket.limit))
+        if (waitMs > longest.waitMs) longest = waitFor(d, waitMs)
+      }
+    }
+    return longest
   }
 
   /** The call's headers came. They are acted on when it is answered. */

@@ -11,6 +11,10 @@ import type { Quote } from "./Admission.js"
 const CACHE_LIFE_MS = 290_000
 const PREFIXES_REMEMBERED = 10_000
 
+/** Before the first reply: output is a guess, and a marked prompt may turn out to be nearly all cached. */
+const FIRST_TRUST: Amounts = { requests: 1, input: 0.7, output: 0, tokens: 0.3 }
+const TRUST_IF_MARKED: Amounts = { requests: 1, input: 0, output: 0, tokens: 0 }
+
 const minus = (a: Estimator.Features, b: Estimator.Features): Estimator.Features => a.map((n, i) => n - (b[i] ?? 0))
 
 /** Calls with a like `maxTokens` tend to be of one kind, so their lengths are learned together. */
@@ -35,6 +39,7 @@ export class Meter {
     const inputVariance = Estimator.variance(this.estimator, features)
     return {
       cost,
+      trust: lengths.replies > 0 ? undefined : size.prefixes.length > 0 ? TRUST_IF_MARKED : FIRST_TRUST,
       variance: {
         requests: 0,
         input: inputVariance,

@@ -1,14 +1,18 @@
-/** Gives all policies with one store and one key the same gate, for as long as any of them lives. */
+/** Gives all policies with one store and one key the same limiter, for as long as any of them lives. */
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import { perDimension } from "../../core/amounts.js"
 import type { Limits, Rules } from "../../core/quota.js"
 import { Store, type StoreService } from "../../store/service.js"
+import { Gate } from "../queue/Gate.js"
 import { Admission } from "./Admission.js"
-import { Gate } from "./Gate.js"
 
-interface Shared {
+export interface Limiter {
   readonly gate: Gate
+  readonly admission: Admission
+}
+
+interface Shared extends Limiter {
   readonly members: Set<Rules>
 }
 
@@ -25,30 +29,31 @@ const strictest = (members: Iterable<Rules>): Rules =>
     concurrency: Math.min(a.concurrency, b.concurrency)
   }))
 
-export const gateFor = (
+export const limiterFor = (
   key: string,
   rules: Rules,
   startsBlind: boolean
-): Effect.Effect<Gate, never, Store | Scope.Scope> =>
+): Effect.Effect<Limiter, never, Store | Scope.Scope> =>
   Effect.flatMap(Store, (store) => {
-    const gates = registries.get(store) ?? new Map<string, Shared>()
-    registries.set(store, gates)
+    const limiters = registries.get(store) ?? new Map<string, Shared>()
+    registries.set(store, limiters)
     const join = Effect.sync(() => {
-      const shared = gates.get(key) ?? {
-        gate: new Gate(new Admission(store, key, rules, startsBlind)),
+      const shared = limiters.get(key) ?? {
+        gate: new Gate(),
+        admission: new Admission(store.quotas, key, rules, startsBlind),
         members: new Set()
       }
-      gates.set(key, shared)
-      shared.gate.admission.rules = strictest(shared.members.add(rules))
+      limiters.set(key, shared)
+      shared.admission.rules = strictest(shared.members.add(rules))
       shared.gate.changed()
       return shared
     })
-    const leave = ({ gate, members }: Shared) =>
+    return Effect.acquireRelease(join, ({ gate, admission, members }) =>
       Effect.sync(() => {
         members.delete(rules)
-        if (members.size === 0) gates.delete(key)
-        else gate.admission.rules = strictest(members)
+        if (members.size === 0) limiters.delete(key)
+        else admission.rules = strictest(members)
         gate.changed()
       })
-    return Effect.map(Effect.acquireRelease(join, leave), ({ gate }) => gate)
+    )
   })

@@ -7,7 +7,7 @@ import { type Dimension, dimensions } from "../../core/amounts.js"
 import { type Bucket, levelAt } from "../../core/bucket.js"
 import type { LimiterState, LimitState } from "../../llm/Route.js"
 import type { Levels } from "../../store/service.js"
-import type { Gate } from "./Gate.js"
+import type { Limiter } from "./registry.js"
 
 const tightest = (levels: Levels, dimension: Dimension, nowMs: number): LimitState | undefined => {
   const describe = (bucket: Bucket, source: LimitState["source"]): LimitState => ({
@@ -24,11 +24,11 @@ const tightest = (levels: Levels, dimension: Dimension, nowMs: number): LimitSta
     : describe(stated, levels.learned ? "learned" : "guessed")
 }
 
-export const stateOf = (gate: Gate): Effect.Effect<LimiterState> =>
-  Effect.suspend(() => gate.admission.refresh()).pipe(
+export const stateOf = ({ gate, admission }: Limiter): Effect.Effect<LimiterState> =>
+  Effect.suspend(() => admission.refresh()).pipe(
     Effect.zipRight(Clock.currentTimeMillis),
     Effect.map((nowMs) => {
-      const { admission, waitingFor, queued } = gate
+      const { waitingFor, queued } = gate
       const heldMs = { ...gate.heldMs }
       if (waitingFor !== undefined) heldMs[waitingFor.on] = (heldMs[waitingFor.on] ?? 0) + nowMs - waitingFor.sinceMs
       const limits: { [D in Dimension]?: LimitState } = {}
@@ -40,7 +40,7 @@ export const stateOf = (gate: Gate): Effect.Effect<LimiterState> =>
         limits,
         queued,
         inFlight: admission.pacer.inFlight,
-        waitingFor: waitingFor?.on,
+        waitingFor: waitingFor?.on === "tenant" || waitingFor?.on === "budget" ? undefined : waitingFor?.on,
         heldBy: Record.map(heldMs as Record<string, number>, (ms) => Duration.millis(ms)),
         used: admission.used,
         throttled: admission.pacer.refused

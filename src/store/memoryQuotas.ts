@@ -1,7 +1,6 @@
-/** The store of one process. Each operation is one synchronous step, and so atomic. */
 import * as Effect from "effect/Effect"
 import * as Quota from "../core/quota.js"
-import type { LeaseReport, Levels, Reservation, StoreService } from "./service.js"
+import type { LeaseReport, Levels, Quotas, Reservation } from "./service.js"
 
 interface Account {
   quota: Quota.Quota
@@ -17,7 +16,7 @@ const levelsOf = ({ given, stated }: Quota.Quota): Levels => ({
   learned: stated.newestHeard > 0
 })
 
-export const makeMemory = (): StoreService => {
+export const memoryQuotas = (): Quotas => {
   const accounts = new Map<string, Account>()
 
   const update = (key: string, nowMs: number, rules: Quota.Rules, reports: ReadonlyArray<LeaseReport>): Account => {

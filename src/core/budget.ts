@@ -1,0 +1,53 @@
+/**
+ * A budget's account. A call holds its worst case before it is sent and settles what it really cost, so
+ * spent + held never passes the cap. A window begins with its first call; holds carry over into the next.
+ */
+
+/** Billionths of a dollar, and tokens. */
+export interface Funds {
+  readonly nanos: number
+  readonly tokens: number
+}
+
+export const nothing: Funds = { nanos: 0, tokens: 0 }
+
+export interface Terms {
+  /** `Infinity` where there is no cap. */
+  readonly cap: Funds
+  /** `Infinity` for a lifetime. */
+  readonly windowMs: number
+}
+
+export interface Account {
+  readonly spent: Funds
+  readonly held: Funds
+  readonly endsAtMs: number
+}
+
+export const plus = (a: Funds, b: Funds, times: number = 1): Funds => ({
+  nanos: a.nanos + times * b.nanos,
+  tokens: a.tokens + times * b.tokens
+})
+
+const within = (funds: Funds, cap: Funds): boolean => funds.nanos <= cap.nanos && funds.tokens <= cap.tokens
+
+/** The account as of now, in a new window if the last has ended. */
+export const current = (account: Account | undefined, nowMs: number, { windowMs }: Terms): Account =>
+  account !== undefined && nowMs < account.endsAtMs
+    ? account
+    : { spent: nothing, held: account?.held ?? nothing, endsAtMs: nowMs + windowMs }
+
+/** `held`: it would fit if other calls' holds came back. `spent`: it would not. */
+export const obstacle = ({ spent, held }: Account, { cap }: Terms, amount: Funds): "held" | "spent" | undefined => {
+  const total = plus(spent, amount)
+  if (!within(total, cap)) return "spent"
+  return within(plus(total, held), cap) ? undefined : "held"
+}
+
+export const hold = (account: Account, amount: Funds): Account => ({ ...account, held: plus(account.held, amount) })
+
+export const settle = (account: Account, held: Funds, cost: Funds): Account => ({
+  ...account,
+  spent: plus(account.spent, cost),
+  held: plus(account.held, held, -1)
+})

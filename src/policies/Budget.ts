@@ -1,0 +1,161 @@
+import * as Arr from "effect/Array"
+import type * as ConfigError from "effect/ConfigError"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Schema from "effect/Schema"
+import { type Caller, CurrentCaller } from "../llm/Caller.js"
+import { nameOf } from "../llm/Handler.js"
+import type { Invocation, Toll } from "../llm/Invocation.js"
+import { InvalidRequest, type LlmError } from "../llm/LlmError.js"
+import * as Check from "../llm/options.js"
+import { NANOS_PER_DOLLAR, Price } from "../llm/Price.js"
+import type { BudgetState, Route } from "../llm/Route.js"
+import { type Balance, Store } from "../store/service.js"
+import { type Account, BudgetVisit, type Post } from "./budget/BudgetVisit.js"
+import * as Lookup from "./lookup.js"
+import * as Policy from "./Policy.js"
+import { Gates } from "./queue/Gates.js"
+
+export interface Caps {
+  readonly usd?: number | undefined
+  /** Input and output together, cached input included. */
+  readonly tokens?: number | undefined
+}
+
+export interface Options<R = never> {
+  /** The cap in US dollars: the same for all, or a function of the tenant. */
+  readonly usd?: number | ((tenant: string) => number | undefined) | undefined
+  readonly tokens?: number | ((tenant: string) => number | undefined) | undefined
+  /** Looks up a tenant's caps, with an Effect if need be. What it leaves out comes from `usd` and `tokens`. */
+  readonly caps?: Lookup.Lookup<Caps, R> | undefined
+  /**
+   * Who has the budget: `"all"` calls together (the default), each `"tenant"`, or each `"run"` of `Call.with`.
+   * Calls with no tenant count together, and calls with no run are not subject to a budget for runs.
+   */
+  readonly per?: "all" | "tenant" | "run" | undefined
+  /** The budget is renewed this long after its first call. By default it never is. */
+  readonly window?: Duration.DurationInput | undefined
+  /** Prices by the name of a route or a model. They come before the provider's `price` and the price list. */
+  readonly prices?: Readonly<Record<string, Price>> | undefined
+  /** A call that would wait longer for money that other calls hold gets `Shed`. By default it waits. */
+  readonly maxWait?: Duration.DurationInput | undefined
+  /** Budgets with one key, one Store, and the same `per`, `window` and units count together. */
+  readonly key?: string | undefined
+}
+
+const Amount = Schema.Number.pipe(Schema.nonNegative({ description: "a number, 0 or more" }))
+const Figure = Schema.optional(Schema.Union(Amount, Check.callback<(tenant: string) => number | undefined>()))
+const Caps = Schema.Struct({ usd: Schema.optional(Amount), tokens: Schema.optional(Amount) })
+
+const settingsOf = <R>() =>
+  Schema.Struct({
+    usd: Figure,
+    tokens: Figure,
+    caps: Schema.optional(Check.callback<Lookup.Lookup<Caps, R>>()),
+    per: Check.or(Schema.Literal("all", "tenant", "run"), "all"),
+    window: Check.or(Check.PositiveMillis, Infinity),
+    prices: Check.or(Schema.Record({ key: Schema.String, value: Price }), {}),
+    maxWait: Schema.optional(Check.Millis),
+    key: Check.or(Schema.NonEmptyString, "budget")
+  }).pipe(
+    Schema.filter(({ usd, tokens, caps }) => (usd ?? tokens ?? caps) !== undefined, {
+      description: "`usd`, `tokens` or `caps`"
+    })
+  )
+
+const MAX_QUEUE = 100_000
+
+const ownerOf = (per: BudgetState["per"], { tenant = "", run }: Caller): string | undefined => {
+  if (per === "run") return run === undefined ? undefined : JSON.stringify([tenant, run])
+  return per === "tenant" ? tenant : ""
+}
+
+const stateOf = (
+  per: BudgetState["per"],
+  { terms: { cap } }: Account,
+  { spent, held, resetsInMs }: Balance
+): BudgetState => ({
+  per,
+  usd: {
+    cap: cap.nanos / NANOS_PER_DOLLAR,
+    spent: spent.nanos / NANOS_PER_DOLLAR,
+    held: held.nanos / NANOS_PER_DOLLAR
+  },
+  tokens: { cap: cap.tokens, spent: spent.tokens, held: held.tokens },
+  resetsIn: resetsInMs < Infinity ? Duration.millis(resetsInMs) : undefined
+})
+
+const unpriced = ({ name: route, model }: Route): InvalidRequest =>
+  new InvalidRequest({
+    route,
+    detail: `a budget in dollars needs a price for ${model}: check the name, or give Budget.enforce \`prices: { "${model}": { input, output } }\` in dollars a million tokens`
+  })
+
+/**
+ * Never lets spending pass the cap. It stands outside the fallback: each attempt holds its worst case at its own
+ * route's price, and settles what it cost however it ends. A call that would fit once other calls settle waits for
+ * them; one that would not fails with `OverBudget`. A call with no `maxTokens` gets 4,096.
+ */
+export const enforce = <R = never>(options: Options<R>): Policy.Policy<ConfigError.ConfigError, Store | R> =>
+  Policy.make((inner) =>
+    Effect.gen(function* () {
+      const settings = yield* Check.decode("Budget.enforce", settingsOf<R>(), options)
+      const { usd, tokens, per, window: windowMs } = settings
+      const { budgets: store } = yield* Store
+      const capsOf = yield* Lookup.make("Budget.enforce", nameOf(inner), Caps, { usd, tokens }, settings.caps)
+      const prices = new Map(Object.entries(settings.prices))
+      const gates = new Gates()
+
+      const postOf = (route: Route): Post => {
+        const own = prices.get(route.name) ?? prices.get(route.model)
+        const terms = { route: route.name, maxWaitMs: settings.maxWait, maxQueue: MAX_QUEUE }
+        return { store, terms, priceAt: own === undefined ? route.priceAt : () => own, surplus: 0 }
+      }
+      // Policies copy a route as they add to it, but its signal stays the same.
+      const posts = new Map(inner.routes.map((route) => [route.opened, postOf(route)]))
+      for (const [opened, { terms }] of posts) yield* opened.listen((error) => gates.evict(terms, error))
+
+      // Around a budget just like it, the same key would charge each call twice.
+      const name = JSON.stringify([settings.key, per, String(windowMs), usd !== undefined, tokens !== undefined])
+      const prefix = `${name}${inner.routes[0].budgets?.filter((budget) => budget.name === name).length ?? 0}:`
+
+      const accountOf = (caller: Caller): Effect.Effect<Account | undefined, LlmError> => {
+        const owner = ownerOf(per, caller)
+        if (owner === undefined) return Effect.succeed(undefined)
+        return Effect.map(capsOf(caller.tenant ?? ""), ({ usd = Infinity, tokens = Infinity }) => ({
+          key: prefix + owner,
+          terms: { cap: { nanos: Math.round(usd * NANOS_PER_DOLLAR), tokens }, windowMs }
+        }))
+      }
+
+      const charge = (invocation: Invocation, account: Account) => {
+        const nowMs = invocation.clock.unsafeCurrentTimeMillis()
+        // Every route is checked now, so that a fallback's missing price does not first show in an outage.
+        const free = inner.routes.find((route) => posts.get(route.opened)?.priceAt(nowMs) === undefined)
+        if (free !== undefined && account.terms.cap.nanos < Infinity) return unpriced(free)
+        const toll: Toll = (route, attempt, send) =>
+          gates.pass(
+            account.key,
+            () => new BudgetVisit(posts.get(route.opened) ?? postOf(route), account, attempt, send)
+          )
+        return inner.run({ ...invocation, tolls: [toll, ...invocation.tolls] })
+      }
+
+      const state = Effect.flatMap(CurrentCaller, accountOf).pipe(
+        Effect.orElseSucceed(() => undefined),
+        Effect.flatMap((account) =>
+          account === undefined
+            ? Effect.succeed([])
+            : Effect.map(store.balance(account.key, account.terms), (balance) => [stateOf(per, account, balance)])
+        )
+      )
+
+      return {
+        routes: Arr.map(inner.routes, (route) => ({ ...route, budgets: [...(route.budgets ?? []), { name, state }] })),
+        run: (invocation) =>
+          Effect.flatMap(accountOf(invocation.caller), (account) =>
+            account === undefined ? inner.run(invocation) : charge(invocation, account)
+          )
+      } satisfies Policy.Handler
+    })
+  )

@@ -1,0 +1,133 @@
+/** One attempt at a budget's gate. It holds the attempt's worst case, and settles what the attempt cost. */
+import type * as Clock from "effect/Clock"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import { type Amounts, zero } from "../../core/amounts.js"
+import * as Budget from "../../core/budget.js"
+import type { Caller } from "../../llm/Caller.js"
+import { type Invocation, type Listener, type Signal, withListener } from "../../llm/Invocation.js"
+import { type LlmError, OverBudget } from "../../llm/LlmError.js"
+import { measure, mostTokens } from "../../llm/measure.js"
+import { mostNanos, NANOS_PER_DOLLAR, nanosOf, type Price } from "../../llm/Price.js"
+import { promptTokens, type Reply } from "../../llm/Reply.js"
+import type { Balance, Budgets } from "../../store/service.js"
+import { type Decision, go, type Terms, type Visit } from "../queue/Visit.js"
+
+/** What the attempts on one route have in common. */
+export interface Post {
+  readonly store: Budgets
+  readonly terms: Terms
+  readonly priceAt: (nowMs: number) => Price | undefined
+  /** The most that a reply's input has ever been above its bound, as when a server adds a prompt of its own. */
+  surplus: number
+}
+
+/** The budget that a call is charged to. */
+export interface Account {
+  readonly key: string
+  readonly terms: Budget.Terms
+}
+
+/** Without a `maxTokens` there is no worst case to hold. */
+const DEFAULT_MAX_TOKENS = 4096
+
+const dollars = (nanos: number): string => `$${Number((nanos / NANOS_PER_DOLLAR).toPrecision(6))}`
+
+export class BudgetVisit implements Visit<Reply, LlmError, never>, Listener {
+  private readonly invocation: Invocation
+  private readonly price: Price | undefined
+  private readonly prompt: number
+  private readonly marked: boolean
+  private spent = Budget.nothing
+  private settleWith: ((cost: Budget.Funds) => Effect.Effect<void>) | undefined
+
+  constructor(
+    private readonly post: Post,
+    private readonly account: Account,
+    invocation: Invocation,
+    private readonly send: (invocation: Invocation) => Effect.Effect<Reply, LlmError>
+  ) {
+    const { request, clock } = invocation
+    const size = measure(request)
+    this.invocation = { ...invocation, request: { ...request, maxTokens: request.maxTokens ?? DEFAULT_MAX_TOKENS } }
+    this.price = post.priceAt(clock.unsafeCurrentTimeMillis())
+    this.prompt = mostTokens(size)
+    this.marked = size.prefixes.length > 0
+  }
+
+  get terms(): Terms {
+    return this.post.terms
+  }
+
+  get caller(): Caller {
+    return this.invocation.caller
+  }
+
+  get clock(): Clock.Clock {
+    return this.invocation.clock
+  }
+
+  get handOverAtMs(): number | undefined {
+    return this.invocation.handOverAtMs
+  }
+
+  cost(): Amounts {
+    return { ...zero, requests: 1, input: this.worstCase().tokens }
+  }
+
+  attempt(): Effect.Effect<Decision<LlmError>> {
+    const worst = this.worstCase()
+    return Effect.map(this.post.store.hold(this.account.key, this.account.terms, worst), (hold): Decision<LlmError> => {
+      if (hold._tag === "Granted") {
+        this.settleWith = hold.settle
+        return go
+      }
+      return hold.obstacle === "spent"
+        ? { _tag: "Refuse", error: this.overBudget(worst, hold.balance) }
+        : { _tag: "Wait", on: "budget", waitMs: hold.balance.resetsInMs, atLeastMs: 0 }
+    })
+  }
+
+  run(): Effect.Effect<Reply, LlmError> {
+    const { price } = this
+    const sent = this.send(withListener(this.invocation, this))
+    return price === undefined
+      ? sent
+      : Effect.map(sent, (reply) => ({ ...reply, cost: nanosOf(price, reply.usage) / NANOS_PER_DOLLAR }))
+  }
+
+  notify(signal: Signal): void {
+    if (signal._tag !== "Ended") return
+    const { usage } = signal
+    const nanos = this.price === undefined ? 0 : nanosOf(this.price, usage)
+    this.spent = Budget.plus(this.spent, { nanos, tokens: promptTokens(usage) + usage.outputTokens })
+    this.post.surplus = Math.max(this.post.surplus, promptTokens(usage) - this.prompt)
+  }
+
+  settle(): Effect.Effect<void> {
+    return this.settleWith?.(this.spent) ?? Effect.void
+  }
+
+  private worstCase(): Budget.Funds {
+    const prompt = this.prompt + this.post.surplus
+    const { maxTokens = DEFAULT_MAX_TOKENS } = this.invocation.request
+    return {
+      nanos: this.price === undefined ? 0 : mostNanos(this.price, prompt, maxTokens, this.marked),
+      tokens: prompt + maxTokens
+    }
+  }
+
+  private overBudget(worst: Budget.Funds, { spent, resetsInMs }: Balance): OverBudget {
+    const { cap } = this.account.terms
+    const detail =
+      spent.nanos + worst.nanos > cap.nanos
+        ? `${dollars(spent.nanos)} of ${dollars(cap.nanos)} is spent, and the call could cost ${dollars(worst.nanos)}`
+        : `${spent.tokens} of ${cap.tokens} tokens are spent, and the call could use ${worst.tokens}`
+    const waitingHelps = resetsInMs < Infinity && worst.nanos <= cap.nanos && worst.tokens <= cap.tokens
+    return new OverBudget({
+      route: this.terms.route,
+      detail,
+      retryAfter: waitingHelps ? Duration.millis(resetsInMs) : undefined
+    })
+  }
+}

@@ -1,0 +1,71 @@
+/** Any Effect at the gate, with its cost as the user states it. */
+import type * as Clock from "effect/Clock"
+import * as Effect from "effect/Effect"
+import { type Amounts, zero } from "../../core/amounts.js"
+import type { Caller } from "../../llm/Caller.js"
+import { isThrottle, retryAfterMs } from "../../llm/hints.js"
+import type { Outcome, Quote } from "./Admission.js"
+import { type Post, QuotaVisit, unsent } from "./QuotaVisit.js"
+
+export interface Tokens {
+  readonly input?: number | undefined
+  readonly output?: number | undefined
+}
+
+/** One request, and the tokens to reserve for it. */
+export interface Cost<A, E> extends Tokens {
+  /** The real count, which replaces the reserved one when the Effect succeeds. */
+  readonly used?: ((result: A) => Tokens) | undefined
+  /** Which errors mean "slow down" and pause everyone. By default, the service's own that have a `retryAfter`. */
+  readonly throttled?: ((error: E) => boolean) | undefined
+}
+
+const isCount = (tokens: number): boolean => tokens >= 0 && tokens < Infinity
+
+/** A count that is not a number would corrupt the buckets for everyone, so it is a defect in its own call. */
+const amountsOf = ({ input = 0, output = 0 }: Tokens): Amounts => {
+  if (!isCount(input) || !isCount(output)) throw new RangeError("RateLimit: a token count must be a number, 0 or more")
+  return { requests: 1, input, output, tokens: input + output }
+}
+
+export class EffectVisit<A, E, R> extends QuotaVisit<A, E, R> {
+  readonly handOverAtMs = undefined
+  private readonly reserved: Amounts
+  /** Worked out inside `run`, where a throw from the user's functions cannot keep the permit from being settled. */
+  private result = unsent
+
+  constructor(
+    post: Post,
+    readonly caller: Caller,
+    readonly clock: Clock.Clock,
+    private readonly effect: Effect.Effect<A, E, R>,
+    private readonly stated: Cost<A, E>
+  ) {
+    super(post)
+    if (caller.mistake !== undefined) throw new TypeError(caller.mistake)
+    this.reserved = amountsOf(stated)
+  }
+
+  run(): Effect.Effect<A, E, R> {
+    const { used, throttled = isThrottle } = this.stated
+    this.result = { used: this.reserved, accepted: false }
+    return Effect.mapBoth(this.effect, {
+      onSuccess: (value) => {
+        this.result = { used: amountsOf({ ...this.stated, ...used?.(value) }), accepted: true }
+        return value
+      },
+      onFailure: (error) => {
+        if (throttled(error)) this.result = { ...unsent, throttled: { retryAfterMs: retryAfterMs(error), full: false } }
+        return error
+      }
+    })
+  }
+
+  protected quote(): Quote {
+    return { cost: this.reserved, variance: zero }
+  }
+
+  protected outcome(): Outcome {
+    return this.result
+  }
+}

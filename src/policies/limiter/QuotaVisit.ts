@@ -1,0 +1,77 @@
+/** A call at the gate of a provider's quota. Subclasses say what it costs and how it went. */
+import type * as Clock from "effect/Clock"
+import * as Effect from "effect/Effect"
+import type * as Exit from "effect/Exit"
+import { type Amounts, perDimension, zero } from "../../core/amounts.js"
+import type { Standing } from "../../core/pacer.js"
+import type { Caller } from "../../llm/Caller.js"
+import type { Shed } from "../../llm/LlmError.js"
+import type { Gate } from "../queue/Gate.js"
+import { type Decision, go, type Terms, type Visit, type Wait } from "../queue/Visit.js"
+import { shed } from "../queue/Waiter.js"
+import type { Admission, Outcome, Permit, Quote } from "./Admission.js"
+
+/** What the calls of one policy have in common. */
+export interface Post {
+  readonly gate: Gate
+  readonly admission: Admission
+  readonly terms: Terms
+}
+
+/** A route that takes nothing for longer than this is out of use. */
+const LONGEST_PAUSE_MS = 120_000
+
+export const unsent: Outcome = { used: zero, accepted: false }
+
+export abstract class QuotaVisit<A, E, R, P extends Post = Post> implements Visit<A, E | Shed, R> {
+  abstract readonly caller: Caller
+  abstract readonly clock: Clock.Clock
+  abstract readonly handOverAtMs: number | undefined
+  protected permit: Permit | undefined
+
+  constructor(protected readonly post: P) {}
+
+  get terms(): Terms {
+    return this.post.terms
+  }
+
+  /** Asked again at each attempt, since estimates improve while a call waits. */
+  protected abstract quote(nowMs: number): Quote
+  protected abstract outcome(permit: Permit, exit: Exit.Exit<A, unknown>): Outcome
+  abstract run(): Effect.Effect<A, E, R>
+
+  /** What it costs at the least. A forecast from first guesses would shed calls that could have gone. */
+  cost(nowMs: number): Amounts {
+    const { cost, trust } = this.quote(nowMs)
+    return trust === undefined ? cost : perDimension((d) => Math.ceil(cost[d] * trust[d]))
+  }
+
+  forecast(nowMs: number, ahead: Amounts): Wait | undefined {
+    return this.post.admission.forecast(nowMs, ahead, this.cost(nowMs))
+  }
+
+  attempt(nowMs: number, standing: Standing): Effect.Effect<Decision<Shed>> {
+    return Effect.map(this.post.admission.attempt(nowMs, this.quote(nowMs), standing), (result): Decision<Shed> => {
+      if (result._tag === "Permit") {
+        this.permit = result
+        return go
+      }
+      return this.outOfUse(nowMs, result)
+        ? { _tag: "Refuse", error: shed(this.terms.route, "maxWait", result) }
+        : result
+    })
+  }
+
+  settle(nowMs: number, exit: Exit.Exit<A, unknown> | undefined): Effect.Effect<void> {
+    const { permit } = this
+    if (permit === undefined) return Effect.void
+    return this.post.admission.settle(permit, nowMs, exit === undefined ? unsent : this.outcome(permit, exit))
+  }
+
+  /** With another route to go to, a call also leaves a spent daily limit, or one short pause after another. */
+  private outOfUse(nowMs: number, { atLeastMs, on }: Wait): boolean {
+    if (this.terms.maxWaitMs !== undefined || atLeastMs === 0) return false
+    if (this.handOverAtMs === undefined) return on === "pause" && atLeastMs > LONGEST_PAUSE_MS
+    return nowMs + atLeastMs - (this.post.admission.throttledSinceMs ?? nowMs) > LONGEST_PAUSE_MS
+  }
+}

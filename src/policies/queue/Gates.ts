@@ -1,0 +1,26 @@
+/** A gate for each key that has a call at it, and none for the rest. */
+import * as Effect from "effect/Effect"
+import type { Shed } from "../../llm/LlmError.js"
+import { Gate } from "./Gate.js"
+import type { Terms, Visit } from "./Visit.js"
+
+export class Gates {
+  private readonly gates = new Map<string, Gate>()
+
+  pass<A, E, R>(key: string, makeVisit: () => Visit<A, E, R>): Effect.Effect<A, E | Shed, R> {
+    return Effect.uninterruptibleMask((restore) => {
+      const visit = makeVisit()
+      const gate = this.gates.get(key) ?? new Gate(() => this.gates.delete(key))
+      this.gates.set(key, gate)
+      return gate.pass(visit, restore)
+    })
+  }
+
+  changed(key: string): void {
+    this.gates.get(key)?.changed()
+  }
+
+  evict(terms: Terms, error: unknown): void {
+    for (const gate of this.gates.values()) gate.evict(terms, error)
+  }
+}

@@ -1,0 +1,48 @@
+/** What a `Gate` needs to know of a call. The provider's quota, a tenant's limit and a budget each supply their own. */
+import type * as Clock from "effect/Clock"
+import type * as Effect from "effect/Effect"
+import type * as Exit from "effect/Exit"
+import type { Amounts } from "../../core/amounts.js"
+import type { Standing } from "../../core/pacer.js"
+import type { Caller } from "../../llm/Caller.js"
+import type { Constraint } from "../../llm/Route.js"
+
+/** One policy's terms for its calls. Several may share a gate. */
+export interface Terms {
+  readonly route: string
+  readonly maxWaitMs: number | undefined
+  readonly maxQueue: number
+  readonly weightOf?: ((tenant: string | undefined) => number) | undefined
+}
+
+export type Obstacle = Constraint | "tenant" | "budget"
+
+export interface Wait {
+  readonly _tag: "Wait"
+  readonly on: Obstacle
+  /** When to ask again, unless something changes first. `Infinity` when only the end of a call can help. */
+  readonly waitMs: number
+  /** The part of that which no answer or end of a call is likely to shorten. Calls are shed by this. */
+  readonly atLeastMs: number
+}
+
+export type Decision<E> = { readonly _tag: "Go" } | Wait | { readonly _tag: "Refuse"; readonly error: E }
+
+export const go: Decision<never> = { _tag: "Go" }
+
+export interface Visit<A, E, R> {
+  readonly terms: Terms
+  readonly caller: Caller
+  readonly clock: Clock.Clock
+  /** Set when another route could take the call. */
+  readonly handOverAtMs: number | undefined
+  /** Its share of the queue. */
+  cost(nowMs: number): Amounts
+  /** The wait that it must expect behind calls that cost `ahead`, if that can be told. */
+  forecast?(nowMs: number, ahead: Amounts): Wait | undefined
+  /** Tries to reserve what it needs. Attempts at one gate are made one at a time, uninterruptibly. */
+  attempt(nowMs: number, standing: Standing): Effect.Effect<Decision<E>>
+  run(): Effect.Effect<A, E, R>
+  /** Called exactly once after `Go`, with no exit if the caller had left by then. */
+  settle(nowMs: number, exit: Exit.Exit<A, unknown> | undefined): Effect.Effect<void>
+}

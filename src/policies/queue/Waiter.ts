@@ -1,0 +1,85 @@
+/** One call at a gate, from its arrival until it leaves. */
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import { type Amounts, zero } from "../../core/amounts.js"
+import type { Arrival, Entry } from "../../core/fairQueue.js"
+import { Shed } from "../../llm/LlmError.js"
+import type { Obstacle, Visit, Wait } from "./Visit.js"
+
+const described: Record<Obstacle, string> = {
+  requests: "the request limit",
+  input: "the input token limit",
+  output: "the output token limit",
+  tokens: "the token limit",
+  concurrency: "a free slot",
+  pause: "the end of a 429's pause",
+  start: "the first replies",
+  hidden: "a limit that the provider does not state",
+  tenant: "the tenant's limit",
+  budget: "money that other calls hold"
+}
+
+export const shed = (route: string, reason: "deadline" | "maxWait", { on, waitMs }: Wait): Shed =>
+  new Shed({
+    route,
+    reason,
+    detail: `the wait for ${described[on]} would pass ${reason === "deadline" ? "the deadline" : "`maxWait`"}`,
+    retryAfter: waitMs < Infinity ? Duration.millis(waitMs) : undefined
+  })
+
+const deadlineOf = (visit: Visit<unknown, unknown, unknown>): number => visit.handOverAtMs ?? visit.caller.deadlineMs
+
+export class Waiter<A = unknown, E = unknown, R = unknown> {
+  readonly giveUpAtMs: number
+  admitted = false
+  /** Its places in the line, and what it is counted there to cost. */
+  entry: Entry<Waiter> | undefined
+  place = -1
+  cost: Amounts = zero
+  /** The dispatcher's decision, which may come before the call has begun to listen for it. */
+  private decided: Effect.Effect<A, E | Shed, R> | undefined
+  private listener: { resume(turn: Effect.Effect<A, E | Shed, R>): void } | undefined
+
+  constructor(
+    readonly visit: Visit<A, E, R>,
+    nowMs: number
+  ) {
+    this.giveUpAtMs = Math.min(deadlineOf(visit), nowMs + (visit.terms.maxWaitMs ?? Infinity))
+  }
+
+  get arrival(): Arrival {
+    const { priority, tenant } = this.visit.caller
+    const weight = this.visit.terms.weightOf?.(tenant) ?? 1
+    return { priority, tenant, weight, size: Math.max(1, this.cost.input + this.cost.output) }
+  }
+
+  /** Waits for the decision, and carries it out. */
+  turn(): Effect.Effect<A, E | Shed, R> {
+    return (
+      this.decided ??
+      Effect.async((resume) => {
+        if (this.decided === undefined) this.listener = { resume }
+        else resume(this.decided)
+      })
+    )
+  }
+
+  admit(): void {
+    this.admitted = true
+    this.decide(Effect.suspend(() => this.visit.run()))
+  }
+
+  refuse(error: E | Shed): void {
+    this.decide(Effect.fail(error))
+  }
+
+  /** The error for a wait that it cannot sit out. */
+  tooLong(wait: Wait): Shed {
+    return shed(this.visit.terms.route, this.giveUpAtMs === deadlineOf(this.visit) ? "deadline" : "maxWait", wait)
+  }
+
+  private decide(turn: Effect.Effect<A, E | Shed, R>): void {
+    this.decided = turn
+    this.listener?.resume(turn)
+  }
+}

@@ -1,0 +1,125 @@
+/** One call at its tenant's gate. It reserves the most that it is likely to use, and settles what all its attempts used. */
+import type * as Clock from "effect/Clock"
+import * as Effect from "effect/Effect"
+import { type Amounts, MINUTE_MS, zero } from "../../core/amounts.js"
+import * as Estimator from "../../core/estimator.js"
+import type * as Tenant from "../../core/tenant.js"
+import type { Caller } from "../../llm/Caller.js"
+import type { Handler } from "../../llm/Handler.js"
+import { type Invocation, type Listener, type Signal, withListener } from "../../llm/Invocation.js"
+import { type LlmError, RequestTooLarge } from "../../llm/LlmError.js"
+import { measure } from "../../llm/measure.js"
+import { promptTokens, type Reply } from "../../llm/Reply.js"
+import type { Tenants } from "../../store/service.js"
+import { type Decision, go, type Terms, type Visit, type Wait } from "../queue/Visit.js"
+
+/** What the calls of one policy have in common. */
+export interface Post {
+  readonly inner: Handler
+  readonly store: Tenants
+  readonly terms: Terms
+  /** Asked at each attempt, so that a change reaches calls that are already waiting. */
+  readonly limitsOf: (tenant: string | undefined) => Effect.Effect<Tenant.Limits, LlmError>
+  estimator: Estimator.Estimator
+}
+
+/** The `maxTokens` of a call that gives none, where tokens are limited: at most this, and at most a share of the limit. */
+const DEFAULT_MAX_TOKENS = 4096
+const DEFAULT_SHARE = 0.25
+const DEVIATIONS = 3
+
+export class TenantVisit implements Visit<Reply, LlmError, never>, Listener {
+  readonly handOverAtMs = undefined
+  private readonly features: Estimator.Features
+  private maxTokens: number | undefined
+  private used = 0
+  private settleWith: ((tokens: number) => Effect.Effect<void>) | undefined
+
+  constructor(
+    private readonly post: Post,
+    private readonly key: string,
+    private readonly invocation: Invocation,
+    /** As they were when the call came. */
+    private readonly limits: Tenant.Limits
+  ) {
+    this.features = measure(invocation.request).features
+  }
+
+  get terms(): Terms {
+    return this.post.terms
+  }
+
+  get caller(): Caller {
+    return this.invocation.caller
+  }
+
+  get clock(): Clock.Clock {
+    return this.invocation.clock
+  }
+
+  cost(): Amounts {
+    return { ...zero, requests: 1, input: Math.ceil(Estimator.estimate(this.post.estimator, this.features)) }
+  }
+
+  /** Whatever the state of the window, each full minute's worth ahead is a minute's wait. */
+  forecast(_nowMs: number, ahead: Amounts): Wait {
+    const minutes = Math.max(ahead.requests / this.limits.rpm, ahead.input / this.limits.tpm)
+    const atLeastMs = Math.floor(minutes) * MINUTE_MS
+    return { _tag: "Wait", on: "tenant", atLeastMs, waitMs: atLeastMs + MINUTE_MS }
+  }
+
+  /** The error for a call that these limits can never admit. */
+  tooLarge(limits: Tenant.Limits): RequestTooLarge | undefined {
+    const needed = this.cost().input + (this.maxTokensUnder(limits) ?? 0)
+    if (limits.rpm > 0 && needed <= limits.tpm) return undefined
+    const detail =
+      limits.rpm > 0
+        ? `its input and maxTokens come to about ${needed} tokens, and the tenant's limit is ${limits.tpm} a minute`
+        : "the tenant's limit is 0 requests a minute"
+    return new RequestTooLarge({ route: this.terms.route, detail })
+  }
+
+  attempt(_nowMs: number, standing: string): Effect.Effect<Decision<LlmError>> {
+    const { limitsOf } = this.post
+    return Effect.matchEffect(standing === "fresh" ? Effect.succeed(this.limits) : limitsOf(this.caller.tenant), {
+      onFailure: (error) => Effect.succeed({ _tag: "Refuse", error }),
+      onSuccess: (limits) => this.reserve(limits)
+    })
+  }
+
+  run(): Effect.Effect<Reply, LlmError> {
+    const { invocation, maxTokens } = this
+    return this.post.inner.run(withListener({ ...invocation, request: { ...invocation.request, maxTokens } }, this))
+  }
+
+  notify(signal: Signal): void {
+    if (signal._tag !== "Ended") return
+    const { usage } = signal
+    const prompt = promptTokens(usage)
+    this.used += prompt + usage.outputTokens
+    if (prompt > 0 && !usage.estimated)
+      this.post.estimator = Estimator.learn(this.post.estimator, this.features, prompt)
+  }
+
+  settle(): Effect.Effect<void> {
+    return this.settleWith?.(this.used) ?? Effect.void
+  }
+
+  private maxTokensUnder({ tpm }: Tenant.Limits): number | undefined {
+    const fallback = tpm === Infinity ? undefined : Math.min(DEFAULT_MAX_TOKENS, Math.ceil(DEFAULT_SHARE * tpm))
+    return this.invocation.request.maxTokens ?? fallback
+  }
+
+  private reserve(limits: Tenant.Limits): Effect.Effect<Decision<LlmError>> {
+    const error = this.tooLarge(limits)
+    if (error !== undefined) return Effect.succeed({ _tag: "Refuse", error })
+    this.maxTokens = this.maxTokensUnder(limits)
+    const doubt = DEVIATIONS * Math.sqrt(Estimator.variance(this.post.estimator, this.features))
+    const tokens = Math.min(limits.tpm, Math.ceil(this.cost().input + doubt) + (this.maxTokens ?? 0))
+    return Effect.map(this.post.store.admit(this.key, limits, tokens), (admission): Decision<LlmError> => {
+      if (admission._tag === "Wait") return { ...admission, on: "tenant" }
+      this.settleWith = admission.settle
+      return go
+    })
+  }
+}

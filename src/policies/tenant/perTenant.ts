@@ -1,0 +1,111 @@
+import * as Arr from "effect/Array"
+import type * as ConfigError from "effect/ConfigError"
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Schema from "effect/Schema"
+import * as Estimator from "../../core/estimator.js"
+import type * as Tenant from "../../core/tenant.js"
+import { nameOf } from "../../llm/Handler.js"
+import * as Check from "../../llm/options.js"
+import { Store } from "../../store/service.js"
+import * as Lookup from "../lookup.js"
+import * as Policy from "../Policy.js"
+import { Gates } from "../queue/Gates.js"
+import { type Post, TenantVisit } from "./TenantVisit.js"
+
+export interface TenantLimits {
+  /** Requests a minute. */
+  readonly rpm?: number | undefined
+  /** Input and output tokens a minute, cached input included. */
+  readonly tpm?: number | undefined
+}
+
+/** Gives one tenant's limits, or `undefined` for none. It is asked for every call, so it should be quick. */
+export type TenantLookup<R = never> = Lookup.Lookup<TenantLimits, R>
+
+export interface TenantOptions<R = never> {
+  /** The same for every tenant, or a function of the tenant. Calls with no tenant count together as `""`. */
+  readonly rpm?: number | ((tenant: string) => number | undefined) | undefined
+  readonly tpm?: number | ((tenant: string) => number | undefined) | undefined
+  /** Looks up a tenant's limits, with an Effect if need be. What it leaves out comes from `rpm` and `tpm`. */
+  readonly limits?: TenantLookup<R> | undefined
+  /** `"sliding-window"`, the default, lets no 60 seconds hold more than the limit. A bucket allows a burst on top. */
+  readonly algorithm?: "sliding-window" | "token-bucket" | undefined
+  /** A call that would wait longer gets `Shed`, with the time to come back. 0 never waits; by default calls do. */
+  readonly maxWait?: Duration.DurationInput | undefined
+  /** The most calls of one tenant that may wait; 10,000 by default. */
+  readonly maxQueue?: number | undefined
+  /** Policies with one key and one Store count together. */
+  readonly key?: string | undefined
+}
+
+const Limits = Schema.Struct({ rpm: Schema.optional(Check.BoundOrZero), tpm: Schema.optional(Check.BoundOrZero) })
+
+const Figure = Schema.optional(Schema.Union(Check.Bound, Check.callback<(tenant: string) => number | undefined>()))
+
+const settingsOf = <R>() =>
+  Schema.Struct({
+    rpm: Figure,
+    tpm: Figure,
+    limits: Schema.optional(Check.callback<TenantLookup<R>>()),
+    algorithm: Check.or(Schema.Literal("sliding-window", "token-bucket"), "sliding-window"),
+    maxWait: Schema.optional(Check.Millis),
+    maxQueue: Check.or(Check.CountOrZero, 10_000),
+    key: Check.or(Schema.NonEmptyString, "tenants")
+  }).pipe(
+    Schema.filter(({ rpm, tpm, limits }) => (rpm ?? tpm ?? limits) !== undefined, {
+      description: "`rpm`, `tpm` or `limits`"
+    })
+  )
+
+/**
+ * Our own limit on each tenant of `Call.with`. It belongs last in the pipe, where a call counts once however many
+ * attempts it takes. A call that the limit could never admit fails at once with `RequestTooLarge`.
+ */
+export const perTenant = <R = never>(
+  options: TenantOptions<R> | TenantLookup<R>
+): Policy.Policy<ConfigError.ConfigError, Store | R> =>
+  Policy.make((inner) =>
+    Effect.gen(function* () {
+      const given = typeof options === "function" ? { limits: options } : options
+      const { algorithm, key, maxWait, maxQueue, ...settings } = yield* Check.decode(
+        "RateLimit.perTenant",
+        settingsOf<R>(),
+        given
+      )
+      const route = nameOf(inner)
+      const lookUp = yield* Lookup.make(
+        "RateLimit.perTenant",
+        route,
+        Limits,
+        { rpm: settings.rpm, tpm: settings.tpm },
+        settings.limits
+      )
+      const post: Post = {
+        inner,
+        store: (yield* Store).tenants,
+        terms: { route, maxWaitMs: maxWait, maxQueue },
+        limitsOf: (tenant) =>
+          Effect.map(lookUp(tenant ?? ""), ({ rpm = Infinity, tpm = Infinity }): Tenant.Limits => ({
+            algorithm,
+            rpm,
+            tpm
+          })),
+        estimator: Estimator.initial
+      }
+      const gates = new Gates()
+      // Around another such policy, the same key would count each call twice.
+      const depth = inner.routes[0].tenantLimits ?? 0
+      const prefix = `${JSON.stringify([key, algorithm, depth])}:`
+      return {
+        routes: Arr.map(inner.routes, (route) => ({ ...route, tenantLimits: depth + 1 })),
+        run: (invocation) =>
+          Effect.flatMap(post.limitsOf(invocation.caller.tenant), (limits) => {
+            if (limits.rpm === Infinity && limits.tpm === Infinity) return inner.run(invocation)
+            const account = prefix + (invocation.caller.tenant ?? "")
+            const visit = new TenantVisit(post, account, invocation, limits)
+            return visit.tooLarge(limits) ?? gates.pass(account, () => visit)
+          })
+      } satisfies Policy.Handler
+    })
+  )
