@@ -17,6 +17,8 @@ export type Standing = "fresh" | "queued" | "hurried"
 export interface Context {
   /** False where there are no headers to wait for, so that given limits are open from the first call. */
   readonly startsBlind: boolean
+  /** The user has given limits or a tier, so the blind start need only wait briefly for the first answer. */
+  readonly informed: boolean
   readonly standing: Standing
   /** The calls per millisecond that all the stated limits would sustain, and the request limit alone; or `Infinity`. */
   readonly refillPace: number
@@ -48,6 +50,7 @@ const CATCH_UP_MS = 10
 /** The pause after a 429 that names no wait; it doubles while nothing gets through. */
 const FIRST_PAUSE_MS = 250
 const LONGEST_PAUSE_MS = 15_000
+const MEMORY_MS = 300_000
 
 /** Its counters change three times in each call, so it is updated in place. */
 export class Pacer {
@@ -69,10 +72,18 @@ export class Pacer {
   /** When the last call ended, or the last pause ends. */
   private activeUntilMs = 0
   private idleMs = 0
+  /** A moving average of the time between sends. */
+  private sendGapMs = 0
+  private lastSentAtMs = 0
+  private lastRefusedAtMs = 0
   private search = Search.initial
 
   /** What holds the next call back, and for how long if no answer comes first; `undefined` if nothing does. */
   obstacle(nowMs: number, context: Context): Wait | undefined {
+    if (this.isOutdated(nowMs, context)) {
+      this.search = Search.initial
+      this.refusalMs = 0
+    }
     if (this.inFlight >= Search.concurrency(this.search, this.mark(nowMs))) return { waitMs: Infinity, on: "hidden" }
     const gapMs = this.gapMs(nowMs, context)
     const waitMs = gapMs === 0 ? 0 : Math.ceil(Math.min(this.lastSlotMs, nowMs) + gapMs - nowMs)
@@ -85,12 +96,21 @@ export class Pacer {
     if (fresh && this.inFlight === 0) this.idleMs += Math.max(0, nowMs - this.activeUntilMs)
     this.lastSlotMs =
       fresh || gapMs === 0 ? nowMs : Math.min(nowMs, Math.max(this.lastSlotMs + gapMs, nowMs - CATCH_UP_MS))
+    this.sendGapMs += (Math.min(nowMs - this.lastSentAtMs, 4 * this.sendGapMs + RAMP_GAP_MS) - this.sendGapMs) / 3
+    this.lastSentAtMs = nowMs
     const { busyMs, admitted } = this.mark(nowMs)
     const { episode, inFlight: others } = this
     this.sent += 1
     this.inFlight += 1
     this.unanswered += 1
-    return { episode, busyMs, admitted, others, pace: 1 / gapMs, statedPace: context.statedPace }
+    return {
+      episode,
+      busyMs,
+      admitted,
+      others,
+      pace: 1 / Math.max(gapMs, this.sendGapMs),
+      statedPace: context.statedPace
+    }
   }
 
   /** The call's headers came, or it ended without any. */
@@ -110,19 +130,31 @@ export class Pacer {
     const wasCapped = this.search.finding?.kind === "concurrency"
     if (first && cause !== "stated") this.search = Search.refused(this.search, stamp, cause === "full")
     // Meeting a known cap says nothing against the pace, and the end of a call is all that there is to wait for.
-    const { finding, doubts } = this.search
+    const { finding, misses, strays } = this.search
     const knownCap =
-      finding?.kind === "concurrency" && stamp.others > 0 && (cause === "full" || (wasCapped && doubts === 0))
+      finding?.kind === "concurrency" && stamp.others > 0 && (cause === "full" || (wasCapped && misses === 0))
     if (first) {
       this.episode += 1
       this.streak = this.accepted === 0 ? this.streak + 1 : 1
-      if (!knownCap) this.accepted = 0
+      if (!knownCap && strays === undefined) this.accepted = 0
     }
     const pauseMs = retryAfterMs ?? (knownCap ? 0 : Math.min(FIRST_PAUSE_MS * 2 ** (this.streak - 1), LONGEST_PAUSE_MS))
     this.refused += 1
+    this.lastRefusedAtMs = nowMs
     this.refusalMs = Math.min(this.mark(nowMs).busyMs - stamp.busyMs, BLIND_GAP_MS)
     this.activeUntilMs = Math.max(this.activeUntilMs, nowMs + pauseMs)
     return pauseMs
+  }
+
+  /** What 429s taught is dropped after a quiet spell, and when the provider states a higher limit. */
+  private isOutdated(nowMs: number, { standing, statedPace }: Context): boolean {
+    if (statedPace > (this.search.last?.statedPace ?? Infinity) && statedPace < Infinity) return true
+    return (
+      standing === "fresh" &&
+      this.refused > 0 &&
+      this.inFlight < Search.concurrency(this.search, this.mark(nowMs)) / 2 &&
+      nowMs - this.lastRefusedAtMs > MEMORY_MS
+    )
   }
 
   private mark(nowMs: number): Search.Mark {
@@ -135,13 +167,14 @@ export class Pacer {
       : this.rampGapMs(context)
   }
 
-  private rampGapMs({ standing, startsBlind, refillPace }: Context): number {
+  private rampGapMs({ standing, startsBlind, informed, refillPace }: Context): number {
     const { accepted, unanswered, episode } = this
     if (standing === "hurried" || (episode === 0 && !startsBlind)) return 0
     const free = accepted * FREE_SHARE
     const releasing = episode > 0 && standing === "queued" && free < 1
     if (unanswered <= free && !releasing) return 0
     if (accepted === 0 && unanswered > 0 && this.search.finding === undefined) {
+      if (informed && episode === 0 && unanswered > 1) return RAMP_GAP_MS / Math.sqrt(unanswered)
       return unanswered < BLIND_CALLS ? BLIND_GAP_MS / Math.sqrt(unanswered) : Infinity
     }
     // Once a refusal has been timed, few calls go in the time that the next would take to come back.

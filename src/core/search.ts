@@ -8,6 +8,10 @@
  *
  * Progress reaches 1 at a horizon that is a multiple of what the last plateau lasted, in time and in calls, so probes
  * grow rare as the estimate firms up. Two refusals at one number of calls in flight point to a cap on concurrency.
+ *
+ * Some 429s are strays, from a provider that is short of capacity, and slowing down does not stop them. When the
+ * plateau is refused twice running it is lifted for one span. A real limit admits no more for that; if the provider
+ * does, the refusals are strays, and only their pauses are obeyed.
  */
 
 /** A moment in the life of a quota. */
@@ -22,7 +26,7 @@ export interface Mark {
 export interface Refusal extends Mark {
   /** Other calls in flight. */
   readonly others: number
-  /** The calls per millisecond that were being allowed. */
+  /** The calls per millisecond that were being sent. */
   readonly pace: number
   /** The requests per millisecond that the headers state; `Infinity` if they state none. */
   readonly statedPace: number
@@ -38,14 +42,37 @@ export interface Finding {
 export interface Search {
   readonly last: Refusal | undefined
   readonly finding: Finding | undefined
-  /** Quick refusals in a row below a supposed cap on concurrency. Two rule it out. */
-  readonly doubts: number
+  /** Refusals in a row that the finding should have prevented. */
+  readonly misses: number
+  /** A cap on concurrency was tried and did not hold. */
+  readonly capRefuted: boolean
+  /** The rate that was lifted for this span, to see whether it was real. */
+  readonly lifted: number | undefined
+  /** Set while refusals are taken for strays: since when, and for about how many more. */
+  readonly strays: { readonly since: Mark; readonly trust: number } | undefined
 }
 
-export const initial: Search = { last: undefined, finding: undefined, doubts: 0 }
+export const initial: Search = {
+  last: undefined,
+  finding: undefined,
+  misses: 0,
+  capRefuted: false,
+  lifted: undefined,
+  strays: undefined
+}
 
+const DEEPEST_CUT = 0.7
+const SLICE_MS = 1000
+const FEW_CALLS = 6
+const MANY_CALLS = 15
+const STRAYS_TRUSTED = 50
 const HORIZON_GROWTH = 6
 const FARTHEST: Mark = { busyMs: 40_000, admitted: 150 }
+
+const between = (from: Mark | undefined, to: Mark): Mark => ({
+  admitted: to.admitted - (from?.admitted ?? 0),
+  busyMs: Math.max(1, to.busyMs - (from?.busyMs ?? 0))
+})
 
 const clamp = (value: number, least: number, most: number): number => Math.min(Math.max(value, least), most)
 
@@ -80,37 +107,83 @@ const findRate = (lasted: Mark, { pace, statedPace }: Refusal): Finding => {
   return { kind: "rate", plateau, step, horizon: horizonAfter(lasted, 20) }
 }
 
+/** A rate that has passed its test keeps most of what was known of it: one short span is a poor measure. */
+const retested = (plateau: number): Finding => ({
+  kind: "rate",
+  plateau: 0.95 * plateau,
+  step: 0.5 * plateau,
+  horizon: FARTHEST
+})
+
+const capAt = (calls: number, horizon: Mark): Finding => ({ kind: "concurrency", plateau: calls, step: 1, horizon })
+
+const underCap = (self: Search, cap: number, refusal: Refusal, lasted: Mark): Search => {
+  const { others } = refusal
+  const missed = others < cap && lasted.admitted < 4 * cap
+  const capRefuted = missed && (self.misses > 0 || others < 0.8 * cap)
+  // Under a cap that was wrong, or that probes have left far behind, the span measures nothing.
+  if (capRefuted || others === 0 || others > 1.2 * cap + 1) return { ...initial, last: refusal, capRefuted }
+  return { ...initial, last: refusal, finding: capAt(others, horizonAfter(lasted, others)), misses: missed ? 1 : 0 }
+}
+
+const underRate = (self: Search, { plateau, step }: Finding, refusal: Refusal, lasted: Mark): Search => {
+  const missed = rate(self, refusal) < plateau + step / 4
+  const next = { ...self, last: refusal, misses: missed ? self.misses + 1 : 0 }
+  const measured = findRate(lasted, refusal)
+  // One short span is too little to cut deeper on.
+  const finding = { ...measured, plateau: Math.max(measured.plateau, DEEPEST_CUT * plateau) }
+  return next.misses < 2 ? { ...next, finding } : { ...next, finding: undefined, misses: 0, lifted: finding.plateau }
+}
+
+const unbound = (self: Search, refusal: Refusal, lasted: Mark): Search => {
+  const { last, lifted } = self
+  const { pace, statedPace } = refusal
+  const next = { ...self, last: refusal, lifted: undefined }
+  if (lifted !== undefined) {
+    const strays = (lasted.admitted - 2) / lasted.busyMs > 1.5 * lifted
+    return strays
+      ? { ...next, strays: { since: refusal, trust: STRAYS_TRUSTED } }
+      : { ...next, finding: retested(lifted) }
+  }
+  const sinceMs = last === undefined ? Math.min(lasted.busyMs, SLICE_MS) : lasted.busyMs
+  if (2 * statedPace < pace && lasted.admitted <= 1 + statedPace * (sinceMs + SLICE_MS)) {
+    // The likeliest hidden limit is the stated one, enforced over a second rather than a minute.
+    // There is little above it to probe for, so the step is tiny.
+    return {
+      ...next,
+      finding: { kind: "rate", plateau: 0.99 * statedPace, step: 1e-5 * statedPace, horizon: FARTHEST }
+    }
+  }
+  // A rare refusal, at a pace that was all but sustained, is cheaper than slowing down.
+  const rare = lasted.admitted >= MANY_CALLS && pace < (1.5 * lasted.admitted) / lasted.busyMs
+  return last === undefined || rare ? next : { ...next, finding: findRate(lasted, refusal) }
+}
+
+/** A real limit may lie behind the strays, so the trust runs out, and quickly when refusals come thick and fast. */
+const amongStrays = (
+  self: Search,
+  { since, trust }: NonNullable<Search["strays"]>,
+  refusal: Refusal,
+  lasted: Mark
+): Search => {
+  const left = trust - (lasted.admitted < FEW_CALLS ? 8 : 1)
+  if (left > 0) return { ...self, last: refusal, strays: { since, trust: left } }
+  const { admitted, busyMs } = between(since, refusal)
+  return { ...self, last: refusal, strays: undefined, finding: admitted > 0 ? retested(admitted / busyMs) : undefined }
+}
+
 /** `full` is true when the server said that it has no free slot. */
 export const refused = (self: Search, refusal: Refusal, full: boolean): Search => {
   const { last, finding } = self
-  const { others, pace, statedPace } = refusal
-  const calls = refusal.admitted - (last?.admitted ?? 0)
-  const lasted = { admitted: calls, busyMs: Math.max(1, refusal.busyMs - (last?.busyMs ?? 0)) }
-  // Nothing got through, which says that the wait was too short and nothing about the limit.
-  if (last !== undefined && calls <= 0 && others === 0) return self
-
-  // A cap that probes have left far behind was none.
-  const cap = finding?.kind === "concurrency" && others <= 1.2 * finding.plateau + 1 ? finding.plateau : undefined
-  const below = cap !== undefined && others < cap && calls < 4 * cap
-  const doubts = cap === undefined ? self.doubts : !below ? 0 : self.doubts + (others < 0.8 * cap ? 2 : 1)
-  const level = last !== undefined && others >= 2 && others <= last.others && others >= 0.9 * last.others
-  const next = (finding: Finding | undefined): Search => ({ last: refusal, finding, doubts })
-
-  if (others > 0 && (full || ((cap !== undefined || level) && doubts < 2))) {
-    return next({
-      kind: "concurrency",
-      plateau: others,
-      step: 1,
-      horizon: full ? FARTHEST : horizonAfter(lasted, others)
-    })
+  const { others } = refusal
+  const lasted = between(last, refusal)
+  if (full && others > 0) return { ...initial, last: refusal, finding: capAt(others, FARTHEST) }
+  if (self.strays !== undefined) return amongStrays(self, self.strays, refusal, lasted)
+  if (finding?.kind === "concurrency") return underCap(self, finding.plateau, refusal, lasted)
+  if (last !== undefined && others >= 2 && others <= last.others && others >= 0.9 * last.others && !self.capRefuted) {
+    return { ...initial, last: refusal, finding: capAt(others, horizonAfter(lasted, others)) }
   }
-  if (finding === undefined && statedPace < pace) {
-    // The likeliest hidden limit is the stated one, enforced over a second rather than a minute.
-    // There is little above it to probe for, so the step is tiny.
-    return next({ kind: "rate", plateau: 0.99 * statedPace, step: 1e-5 * statedPace, horizon: FARTHEST })
-  }
-  // Under a mistaken cap the provider would have taken more, so that span measures nothing.
-  if (finding?.kind === "concurrency") return next(undefined)
-  if (last === undefined || calls <= 0) return next(finding)
-  return next(findRate(lasted, refusal))
+  // Nothing got through, which says that the wait was too short and nothing about a rate.
+  if (last !== undefined && lasted.admitted <= 0) return others === 0 ? self : { ...self, last: refusal }
+  return finding === undefined ? unbound(self, refusal, lasted) : underRate(self, finding, refusal, lasted)
 }

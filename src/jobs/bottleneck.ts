@@ -89,5 +89,7 @@ export const bottleneck = (run: Run): Bottleneck | undefined => {
   const floorOf = (load: Load) => (load === bound ? 0 : load.floorMs(bound.fill ?? 1))
   const next = largest(loads, floorOf, tally.longestCallMs)
   const floorMs = next === undefined ? tally.longestCallMs : floorOf(next)
-  return { limit: bound.limit, savingMs: Math.max(0, Math.min(bound.heldMs, elapsedMs - floorMs)), next: next?.limit }
+  // After a 429 a stated limit's waits are booked to the pause and the start, so they understate what it cost.
+  const mostMs = bound.limit._tag === "Hidden" ? bound.heldMs : Infinity
+  return { limit: bound.limit, savingMs: Math.max(0, Math.min(mostMs, elapsedMs - floorMs)), next: next?.limit }
 }

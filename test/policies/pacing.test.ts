@@ -46,6 +46,35 @@ it.effect.each<[string, () => ReturnType<typeof server>, number, number]>([
   }).pipe(using(make().layer.pipe(paced)), Effect.withRandom(Random.make(1)))
 )
 
+it.effect("stray 429s, which no pace would prevent, cost little more than their pauses", () => {
+  let calls = 0
+  return Effect.gen(function* () {
+    const [, tookMs] = yield* during("2 minutes", timed(many(400, () => ask())))
+    expect(tookMs).toBeLessThan(2.5 * 1000 * (yield* primary).limiter!.throttled)
+  }).pipe(
+    using(server(() => ++calls % 37 !== 0 && calls % 101 !== 0, throttled("1 second")).layer.pipe(paced)),
+    Effect.withRandom(Random.make(1))
+  )
+})
+
+it.effect("what 429s taught is forgotten after a quiet spell", () => {
+  let limited = true
+  const admits = bucket()
+  return Effect.gen(function* () {
+    yield* during(
+      "10 minutes",
+      many(40, () => ask())
+    )
+    limited = false
+    expect(
+      yield* during(
+        "1 second",
+        many(100, () => ask())
+      )
+    ).toHaveLength(100)
+  }).pipe(using(server((nowMs) => !limited || admits(nowMs), throttled("1 second")).layer.pipe(paced)))
+})
+
 const fate = fc.record({
   prompt: fc.constantFrom("ok", "ok", "down", "throttle", "hang", "defect"),
   startMs: fc.nat(3000),

@@ -87,6 +87,7 @@ export class Admission {
     const { cost } = quote
     const context = {
       startsBlind: this.startsBlind,
+      informed: dimensions.some((d) => (this.rules.given[d] ?? this.rules.guessed[d]) !== undefined),
       standing,
       refillPace: this.paceOf(cost),
       statedPace: this.paceOf(oneRequest)
