@@ -4,8 +4,9 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Layer from "effect/Layer"
 import { Attempt } from "./Attempt.js"
+import type { BatchClient } from "./Batch.js"
 import * as Broadcast from "./Broadcast.js"
-import { type Output, textOf } from "./Content.js"
+import { textOf } from "./Content.js"
 import { andFinally } from "./guarded.js"
 import type { Handler } from "./Handler.js"
 import { type Invocation, notifyAll, payTolls, type Progress, type Timeouts } from "./Invocation.js"
@@ -14,24 +15,16 @@ import { type LlmError, Shed } from "./LlmError.js"
 import { estimateUsage } from "./measure.js"
 import { NANOS_PER_DOLLAR, nanosOf, type Price } from "./Price.js"
 import { listedPrice } from "./priceList.js"
-import type { Reply, StopReason, Usage } from "./Reply.js"
+import type { Completion, Reply } from "./Reply.js"
 import type { PreparedRequest } from "./Request.js"
 import type { Accounting, Capacity, Route } from "./Route.js"
 import { makeService } from "./service.js"
 import { watch } from "./watchdog.js"
 
 export type { Progress, Timeouts } from "./Invocation.js"
+export type { BatchClient, BatchInfo, BatchOutcome, BatchResult } from "./Batch.js"
+export type { Completion } from "./Reply.js"
 export type { Accounting, Capacity } from "./Route.js"
-
-/** The outcome of one attempt. */
-export interface Completion {
-  readonly content: ReadonlyArray<Output>
-  /** `"end"` by default. */
-  readonly stopReason?: StopReason | undefined
-  readonly model?: string | undefined
-  /** Left out when the provider reported none; the reply then carries an estimate, marked as one. */
-  readonly usage?: Usage | undefined
-}
 
 export interface Definition {
   readonly provider: string
@@ -46,6 +39,7 @@ export interface Definition {
   /** By default, what the price list has for the model at `url`. */
   readonly price?: Price | undefined
   readonly url?: string | undefined
+  readonly batch?: BatchClient | undefined
   /** In force where `Timeout.after` sets none. */
   readonly timeouts?: Timeouts | undefined
   /** Makes one attempt, with no retry. Interruption must abort it. Reporting progress is optional. */
@@ -108,6 +102,7 @@ const handlerOf = (definition: Definition): Handler => {
     accounting: definition.accounting ?? { cacheReads: false, combined: "usage" },
     capacity: definition.capacity ?? {},
     priceAt: price === undefined ? listedPrice(model, url) : () => price,
+    batch: definition.batch,
     opened: Broadcast.make()
   }
   const send = (invocation: Invocation) => attempt(definition, route, invocation)

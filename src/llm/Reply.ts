@@ -54,6 +54,16 @@ export const Reply = Schema.Struct({
 })
 export type Reply = typeof Reply.Type
 
+/** The outcome of one attempt, as an adapter gives it. */
+export interface Completion {
+  readonly content: ReadonlyArray<Content.Output>
+  /** `"end"` by default. */
+  readonly stopReason?: StopReason | undefined
+  readonly model?: string | undefined
+  /** Left out when the provider reported none; the reply then carries an estimate, marked as one. */
+  readonly usage?: Usage | undefined
+}
+
 export interface ObjectReply<A> extends Reply {
   readonly value: A
 }

@@ -2,6 +2,7 @@
 import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import type { Dimension } from "../core/amounts.js"
+import type { BatchClient } from "./Batch.js"
 import type { Broadcast } from "./Broadcast.js"
 import type { CircuitOpen } from "./LlmError.js"
 import type { Price } from "./Price.js"
@@ -92,6 +93,7 @@ export interface Route {
   readonly quotaKey: string
   readonly accounting: Accounting
   readonly capacity: Capacity
+  readonly batch?: BatchClient | undefined
   /** @internal */
   readonly priceAt: (nowMs: number) => Price | undefined
   /** @internal The budgets around it, innermost first, each with its state for the current caller if it applies. */
@@ -113,6 +115,8 @@ export interface RouteStatus {
   readonly model: string
   readonly limiter: LimiterState | undefined
   readonly breaker: BreakerState | undefined
+  /** Absent where the provider has no Batch API. */
+  readonly batch: BatchClient | undefined
   /** Those that apply to the tenant and run of `Call.with`, innermost first. */
   readonly budgets: ReadonlyArray<BudgetState>
   /** From the provider's options or the price list; a budget may have a table of its own. */

@@ -45,6 +45,7 @@ const statusOf = (route: Route): Effect.Effect<RouteStatus> =>
       name,
       provider,
       model,
+      batch: route.batch,
       limiter: limiter && (yield* limiter),
       breaker: breaker && (yield* breaker),
       budgets: (yield* Effect.forEach(budgets, ({ state }) => state)).flat(),
