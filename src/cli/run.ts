@@ -10,6 +10,7 @@ import { toDo } from "../jobs/Tally.js"
 import * as Tier from "../policies/Tier.js"
 import { misuse } from "./exit.js"
 import * as Flags from "./flags.js"
+import * as Money from "./money.js"
 import * as News from "./news.js"
 import * as Screen from "./screen.js"
 import * as Stack from "./stack.js"
@@ -44,6 +45,8 @@ const flags = {
   tier: Flags.optional("tier", tier, `A first guess at the limits, which headers replace: ${tierNames}.`),
   limits: Flags.limits("A ceiling on --model's"),
   concurrency: Flags.optional("concurrency", Flags.count, "The most calls at once, on all routes together."),
+  budget: Flags.optional("budget", Money.usd, "The most to spend, with what the answers in --out cost."),
+  prices: Flags.repeated("price", Money.price, "A model's dollars for a million input and output tokens."),
   giveUpAfter: Flags.optional("give-up-after", Flags.duration, "How long to sit out an outage. 10m by default.")
 }
 
@@ -83,6 +86,7 @@ export const run = Command.make("run", flags, (options) =>
     const stack = Stack.layer({ ...options, attemptFailed: news.attemptFailed })
     const client = simulated ? simulator(options) : network
     const llm = yield* Effect.mapError(Layer.build(Layer.provide(stack, client)), misuse)
+    yield* Effect.provide(Money.check(options), llm)
     const job = yield* Effect.mapError(Job.open(options), misuse)
 
     if (job.backup !== undefined) {
@@ -97,6 +101,10 @@ export const run = Command.make("run", flags, (options) =>
           : `What is done is kept in ${out}. The same command runs the rest.`
       )
     )
-    yield* watch(job, news).pipe(Effect.ensuring(advise), Effect.provide(llm))
+    yield* watch(job, news).pipe(
+      Effect.ensuring(advise),
+      Effect.provide(Money.within(options.budget, job.tally)),
+      Effect.provide(llm)
+    )
   }).pipe(Effect.scoped)
 ).pipe(Command.withDescription("Run a file of prompts at the pace of the quota."))

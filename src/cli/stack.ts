@@ -19,6 +19,7 @@ import {
 } from "../index.js"
 import { changesRoute, LONGEST_WAIT_MS } from "../jobs/verdict.js"
 import type { LlmError } from "../llm/LlmError.js"
+import { type NamedPrice, priceOf } from "./money.js"
 
 export interface Model {
   readonly provider: "anthropic" | "openai"
@@ -36,6 +37,7 @@ export interface Options {
   readonly simulated: boolean
   /** The primary's. */
   readonly limits?: RateLimit.Options | undefined
+  readonly prices?: ReadonlyArray<NamedPrice> | undefined
   readonly breaker?: CircuitBreaker.Options | undefined
   readonly attemptFailed: (error: LlmError) => void
 }
@@ -49,7 +51,7 @@ const pretend = (provider: Model["provider"]) => ({
 })
 
 export const layer = (options: Options): Layer.Layer<Llm, ConfigError, HttpClient> => {
-  const { primary, fallbacks, simulated, limits, breaker, attemptFailed } = options
+  const { primary, fallbacks, simulated, limits, prices = [], breaker, attemptFailed } = options
 
   const reportFailures = Policy.make((inner) =>
     Effect.succeed((invocation: Policy.Invocation) =>
@@ -61,7 +63,7 @@ export const layer = (options: Options): Layer.Layer<Llm, ConfigError, HttpClien
     const { baseUrl, tier }: Partial<Options> = provider === primary.provider ? options : {}
     const access = simulated ? pretend(provider) : { baseUrl }
     return (provider === "anthropic" ? Anthropic : OpenAi)
-      .layer({ model, ...access })
+      .layer({ model, ...access, price: priceOf(prices, { provider, model }) })
       .pipe(
         reportFailures,
         RateLimit.enforce({ ...limits, tier, maxWait: LONGEST_WAIT_MS }),

@@ -3,8 +3,9 @@ import * as Duration from "effect/Duration"
 import { bottleneck, type Limit } from "../jobs/bottleneck.js"
 import type { JobError } from "../jobs/JobError.js"
 import type { Ending } from "../jobs/Runner.js"
-import { toDo } from "../jobs/Tally.js"
+import { type Tally, toDo } from "../jobs/Tally.js"
 import { type LlmError, routeErrors } from "../llm/LlmError.js"
+import { NANOS_PER_DOLLAR } from "../llm/Price.js"
 import { constraints, rate, type Snapshot } from "./progress.js"
 import * as Text from "./text.js"
 
@@ -20,6 +21,8 @@ const resets = (error: LlmError, nowMs: number): ReadonlyArray<string> =>
       : []
   )
 
+const isOverBudget = (error: LlmError): boolean => routeErrors(error).some(({ _tag }) => _tag === "OverBudget")
+
 const reason = (outcome: Outcome, nowMs: number): ReadonlyArray<string> => {
   switch (outcome._tag) {
     case "Finished":
@@ -29,6 +32,8 @@ const reason = (outcome: Outcome, nowMs: number): ReadonlyArray<string> => {
     case "JobError":
       return [`Stopped: ${outcome.message}`]
     case "Spent":
+      if (isOverBudget(outcome.error))
+        return ["Stopped: what is left of --budget may not pay for the next row. Raise it to go on."]
       return ["Stopped: no route is left.", ...causes(outcome.error), ...resets(outcome.error, nowMs)]
     case "Stalled":
       return ["Gave up: no row has finished in the time allowed by --give-up-after.", ...causes(outcome.error)]
@@ -37,6 +42,15 @@ const reason = (outcome: Outcome, nowMs: number): ReadonlyArray<string> => {
 
 const listed = (counts: ReadonlyMap<string, number>): string =>
   Array.from(counts, ([name, count]) => `${name} ${Text.number(count)}`).join(", ")
+
+const cost = ({ nanos, keptNanos, unpriced, kept, succeeded }: Tally): string => {
+  if (unpriced > 0 && unpriced === kept + succeeded) return "unknown: give the model a --price"
+  return (
+    Text.dollars(nanos / NANOS_PER_DOLLAR) +
+    (keptNanos > 0 ? `, and ${Text.dollars(keptNanos / NANOS_PER_DOLLAR)} for the rows kept` : "") +
+    (unpriced > 0 ? `, leaving out ${Text.rows(unpriced)} with no price` : "")
+  )
+}
 
 type Fact = readonly [label: string, text: string | false]
 
@@ -72,6 +86,7 @@ export const summary = (snapshot: Snapshot, outcome: Outcome, nowMs: number): Re
     ["Errors", failed > 0 && listed(tally.errors)],
     ["Cut", cutShort > 0 && `${Text.rows(cutShort)} ended at the limit on output tokens`],
     ["Tokens", `${Text.number(tally.inputTokens)} in, ${Text.number(tally.outputTokens)} out`],
+    ["Cost", cost(tally)],
     ["429s", Text.number(throttled)],
     ["Time", `${Text.time(elapsedMs)}, ${Text.number(perMinute)} rows a minute`],
     ...binding(snapshot)

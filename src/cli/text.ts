@@ -5,6 +5,10 @@ export const printable = (text: string): string => text.replace(/(?!\n)[\p{Cc}\p
 
 export const number = (value: number): string => Math.round(value).toLocaleString("en-US")
 
+/** "$12.35", or three significant digits for less than a dollar: "$0.000412". */
+export const dollars = (usd: number): string =>
+  `$${usd.toLocaleString("en-US", usd < 1 ? { maximumSignificantDigits: 3 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 })}`
+
 export const rows = (count: number): string => `${number(count)} ${count === 1 ? "row" : "rows"}`
 
 /** "4.2s", "42s", "3m 05s" or "2h 07m". */

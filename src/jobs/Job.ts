@@ -77,7 +77,10 @@ export const open = (options: Options): Effect.Effect<Job, JobError, FileSystem 
     const backup = kept.size < answers.size ? yield* ResultsFile.backUp(out) : undefined
     answers.clear()
     const file = yield* ResultsFile.open(out, { rows: lineOf.size, size, kept })
-    const tally = Tally.make(lineOf.size, kept.size)
+    const tally = Tally.make(
+      lineOf.size,
+      Array.from(kept.values(), ({ cost }) => cost)
+    )
 
     const edited = new JobError({ message: `${input.name} changed during the run` })
     const toDo = Input.rows(input).pipe(

@@ -31,12 +31,13 @@ export const encode = ({ row, outcome, attempts }: Result, simulated: boolean): 
     custom_id: row.id,
     ...Either.match(outcome, {
       onLeft: ({ _tag, message }) => ({ status: "failed", error: { _tag, message } }),
-      onRight: ({ text, content, model, usage, route, stopReason }) => ({
+      onRight: ({ text, content, model, usage, cost, route, stopReason }) => ({
         status: "succeeded",
         text,
         content: content.every((part) => part.type === "text") ? undefined : content,
         model,
         usage,
+        cost,
         route,
         stopReason
       })
@@ -54,6 +55,7 @@ const Recorded = Schema.Struct({
   custom_id: Schema.Union(Schema.String, Schema.Number),
   status: Schema.Literal("succeeded", "failed"),
   index: Schema.Number,
+  cost: Schema.optional(Schema.NonNegative),
   fingerprint: Schema.String
 })
 

@@ -25,6 +25,8 @@ interface Place {
 
 export interface Answer extends Place {
   readonly fingerprint: string
+  /** In US dollars, if the model had a price. */
+  readonly cost: number | undefined
 }
 
 /** What an earlier run left. */
@@ -52,8 +54,9 @@ export const scan = (file: string): Effect.Effect<Earlier, JobError, FileSystem>
         if (torn || line === "") return Effect.void
         return atLine(file, number, "not a result of `spillway run`. Remove the file or choose another --out")
       }
-      const { custom_id, status, fingerprint } = recorded.value
-      if (status === "succeeded") earlier.answers.set(String(custom_id), { offset, length: bytes.length, fingerprint })
+      const { custom_id, status, fingerprint, cost } = recorded.value
+      if (status === "succeeded")
+        earlier.answers.set(String(custom_id), { offset, length: bytes.length, fingerprint, cost })
       earlier.size = offset + bytes.length
       return Effect.void
     }

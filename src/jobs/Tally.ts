@@ -1,12 +1,18 @@
 /** The running totals of a job. */
 import * as Either from "effect/Either"
+import { NANOS_PER_DOLLAR } from "../llm/Price.js"
 import { promptTokens } from "../llm/Reply.js"
 import type { Result } from "./Result.js"
 
 export interface Tally {
   readonly rows: number
-  /** Answered by an earlier run. The counts below are of this run. */
+  /** Answered by an earlier run. */
   readonly kept: number
+  /** What those answers cost, in billionths of a dollar. */
+  readonly keptNanos: number
+  /** Answers with no known cost, kept or new. The counts below are of this run. */
+  unpriced: number
+  nanos: number
   succeeded: number
   failed: number
   /** Answers that ended at their `maxTokens`. */
@@ -23,9 +29,15 @@ export interface Tally {
   readonly errors: Map<string, number>
 }
 
-export const make = (rows: number, kept: number): Tally => ({
+const nanosOf = (usd = 0): number => Math.round(usd * NANOS_PER_DOLLAR)
+
+/** `keptCosts` has one entry for each answer of an earlier run. */
+export const make = (rows: number, keptCosts: ReadonlyArray<number | undefined>): Tally => ({
   rows,
-  kept,
+  kept: keptCosts.length,
+  keptNanos: keptCosts.reduce((sum: number, cost) => sum + nanosOf(cost), 0),
+  unpriced: keptCosts.filter((cost) => cost === undefined).length,
+  nanos: 0,
   succeeded: 0,
   failed: 0,
   cutShort: 0,
@@ -45,11 +57,13 @@ export const add = (tally: Tally, { outcome, callMs }: Result): void => {
     count(tally.errors, outcome.left._tag)
     return
   }
-  const { usage, route, stopReason } = outcome.right
+  const { usage, cost, route, stopReason } = outcome.right
   tally.succeeded += 1
   tally.cutShort += stopReason === "maxTokens" ? 1 : 0
   tally.inputTokens += promptTokens(usage)
   tally.outputTokens += usage.outputTokens
+  tally.nanos += nanosOf(cost)
+  tally.unpriced += cost === undefined ? 1 : 0
   tally.callMs += callMs
   tally.longestCallMs = Math.max(tally.longestCallMs, callMs)
   count(tally.served, route)
