@@ -135,5 +135,13 @@ class TokenBuckets implements Allowance {
   }
 }
 
+/** The least time between the start of one call and that of a later one, with these from the first up to the second. */
+export const leastGapMs = ({ algorithm, rpm, tpm }: Limits, requests: number, tokens: number): number => {
+  const minutes = Math.max(requests / rpm, tokens / tpm)
+  if (algorithm === "sliding-window") return Math.floor(minutes) * MINUTE_MS
+  // A call that waits for a lone request bucket leaves it empty. Of two buckets, either may be full.
+  return Math.floor((tpm === Infinity ? minutes : Math.max(0, minutes - 1)) * MINUTE_MS)
+}
+
 export const make = ({ algorithm }: Limits): Allowance =>
   algorithm === "sliding-window" ? new SlidingWindow() : new TokenBuckets()

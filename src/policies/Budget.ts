@@ -1,5 +1,5 @@
 import * as Arr from "effect/Array"
-import type * as ConfigError from "effect/ConfigError"
+import * as ConfigError from "effect/ConfigError"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
@@ -57,11 +57,7 @@ const settingsOf = <R>() =>
     prices: Check.or(Schema.Record({ key: Schema.String, value: Price }), {}),
     maxWait: Schema.optional(Check.Millis),
     key: Check.or(Schema.NonEmptyString, "budget")
-  }).pipe(
-    Schema.filter(({ usd, tokens, caps }) => (usd ?? tokens ?? caps) !== undefined, {
-      description: "`usd`, `tokens` or `caps`"
-    })
-  )
+  })
 
 const MAX_QUEUE = 100_000
 
@@ -101,6 +97,9 @@ export const enforce = <R = never>(options: Options<R>): Policy.Policy<ConfigErr
     Effect.gen(function* () {
       const settings = yield* Check.decode("Budget.enforce", settingsOf<R>(), options)
       const { usd, tokens, per, window: windowMs } = settings
+      if ((usd ?? tokens ?? settings.caps) === undefined) {
+        return yield* Effect.fail(ConfigError.InvalidData(["Budget.enforce"], "expected `usd`, `tokens` or `caps`"))
+      }
       const { budgets: store } = yield* Store
       const capsOf = yield* Lookup.make("Budget.enforce", nameOf(inner), Caps, { usd, tokens }, settings.caps)
       const prices = new Map(Object.entries(settings.prices))
@@ -109,7 +108,8 @@ export const enforce = <R = never>(options: Options<R>): Policy.Policy<ConfigErr
       const postOf = (route: Route): Post => {
         const own = prices.get(route.name) ?? prices.get(route.model)
         const terms = { route: route.name, maxWaitMs: settings.maxWait, maxQueue: MAX_QUEUE }
-        return { store, terms, priceAt: own === undefined ? route.priceAt : () => own, surplus: 0 }
+        const { maxOutputTokens = Infinity } = route.capacity
+        return { store, terms, maxOutputTokens, priceAt: own === undefined ? route.priceAt : () => own, surplus: 0 }
       }
       // Policies copy a route as they add to it, but its signal stays the same.
       const posts = new Map(inner.routes.map((route) => [route.opened, postOf(route)]))

@@ -17,6 +17,7 @@ import { type Decision, go, type Terms, type Visit } from "../queue/Visit.js"
 export interface Post {
   readonly store: Budgets
   readonly terms: Terms
+  readonly maxOutputTokens: number
   readonly priceAt: (nowMs: number) => Price | undefined
   /** The most that a reply's input has ever been above its bound, as when a server adds a prompt of its own. */
   surplus: number
@@ -31,12 +32,16 @@ export interface Account {
 /** Without a `maxTokens` there is no worst case to hold. */
 const DEFAULT_MAX_TOKENS = 4096
 
+/** The money may be held at another gate, whose calls end unheard here. It is also the time to come back. */
+const RECHECK_MS = 1000
+
 const dollars = (nanos: number): string => `$${Number((nanos / NANOS_PER_DOLLAR).toPrecision(6))}`
 
 export class BudgetVisit implements Visit<Reply, LlmError, never>, Listener {
   private readonly invocation: Invocation
   private readonly price: Price | undefined
   private readonly prompt: number
+  private readonly maxTokens: number
   private readonly marked: boolean
   private spent = Budget.nothing
   private settleWith: ((cost: Budget.Funds) => Effect.Effect<void>) | undefined
@@ -49,7 +54,8 @@ export class BudgetVisit implements Visit<Reply, LlmError, never>, Listener {
   ) {
     const { request, clock } = invocation
     const size = measure(request)
-    this.invocation = { ...invocation, request: { ...request, maxTokens: request.maxTokens ?? DEFAULT_MAX_TOKENS } }
+    this.maxTokens = request.maxTokens ?? Math.min(DEFAULT_MAX_TOKENS, post.maxOutputTokens)
+    this.invocation = { ...invocation, request: { ...request, maxTokens: this.maxTokens } }
     this.price = post.priceAt(clock.unsafeCurrentTimeMillis())
     this.prompt = mostTokens(size)
     this.marked = size.prefixes.length > 0
@@ -84,7 +90,7 @@ export class BudgetVisit implements Visit<Reply, LlmError, never>, Listener {
       }
       return hold.obstacle === "spent"
         ? { _tag: "Refuse", error: this.overBudget(worst, hold.balance) }
-        : { _tag: "Wait", on: "budget", waitMs: hold.balance.resetsInMs, atLeastMs: 0 }
+        : { _tag: "Wait", on: "budget", waitMs: Math.min(RECHECK_MS, hold.balance.resetsInMs), atLeastMs: 0 }
     })
   }
 
@@ -110,7 +116,7 @@ export class BudgetVisit implements Visit<Reply, LlmError, never>, Listener {
 
   private worstCase(): Budget.Funds {
     const prompt = this.prompt + this.post.surplus
-    const { maxTokens = DEFAULT_MAX_TOKENS } = this.invocation.request
+    const { maxTokens } = this
     return {
       nanos: this.price === undefined ? 0 : mostNanos(this.price, prompt, maxTokens, this.marked),
       tokens: prompt + maxTokens

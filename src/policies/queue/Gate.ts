@@ -136,6 +136,7 @@ export class Gate {
     this.hold(nowMs, wait.on)
     const waiting = line.length
     const turnMs = nowMs + wait.atLeastMs
+    line.stalled = { waiter: head, untilMs: turnMs }
     if (turnMs > head.giveUpAtMs) {
       line.turnAway(head, head.tooLong(wait))
       return Effect.void

@@ -14,6 +14,8 @@ export class Line {
   /** In the order of arrival. */
   private readonly all = new Set<Waiter>()
   private backlog = new Backlog()
+  /** The call that was last told to wait, and the earliest that it can go. */
+  stalled: { readonly waiter: Waiter; readonly untilMs: number } | undefined
 
   get length(): number {
     return this.all.size
@@ -79,13 +81,16 @@ export class Line {
 
   private hopeless(waiter: Waiter, nowMs: number): Wait | undefined {
     if (waiter.giveUpAtMs === Infinity) return undefined
-    const wait = waiter.visit.forecast?.(nowMs, this.backlog.ahead(waiter.arrival))
+    const ahead = this.backlog.ahead(waiter.arrival)
+    const firstMs = ahead.requests > 0 ? Math.max(0, (this.stalled?.untilMs ?? nowMs) - nowMs) : 0
+    const wait = waiter.visit.forecast?.(nowMs, ahead, firstMs)
     return wait !== undefined && wait.atLeastMs > 0 && nowMs + wait.atLeastMs > waiter.giveUpAtMs ? wait : undefined
   }
 
   private unlink(waiter: Waiter, served: boolean): void {
     if (waiter.entry !== undefined) this.order[served ? "take" : "remove"](waiter.entry)
     waiter.entry = undefined
+    if (this.stalled?.waiter === waiter) this.stalled = undefined
     this.all.delete(waiter)
     this.expiries.remove(waiter)
   }

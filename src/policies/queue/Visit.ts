@@ -38,8 +38,8 @@ export interface Visit<A, E, R> {
   readonly handOverAtMs: number | undefined
   /** Its share of the queue. */
   cost(nowMs: number): Amounts
-  /** The wait that it must expect behind calls that cost `ahead`, if that can be told. */
-  forecast?(nowMs: number, ahead: Amounts): Wait | undefined
+  /** The wait that it must expect behind calls that cost `ahead`, the first of which waits `firstMs` at least. */
+  forecast?(nowMs: number, ahead: Amounts, firstMs: number): Wait | undefined
   /** Tries to reserve what it needs. Attempts at one gate are made one at a time, uninterruptibly. */
   attempt(nowMs: number, standing: Standing): Effect.Effect<Decision<E>>
   run(): Effect.Effect<A, E, R>

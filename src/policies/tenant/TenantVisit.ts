@@ -1,9 +1,9 @@
 /** One call at its tenant's gate. It reserves the most that it is likely to use, and settles what all its attempts used. */
 import type * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
-import { type Amounts, MINUTE_MS, zero } from "../../core/amounts.js"
+import { type Amounts, zero } from "../../core/amounts.js"
 import * as Estimator from "../../core/estimator.js"
-import type * as Tenant from "../../core/tenant.js"
+import * as Tenant from "../../core/tenant.js"
 import type { Caller } from "../../llm/Caller.js"
 import type { Handler } from "../../llm/Handler.js"
 import { type Invocation, type Listener, type Signal, withListener } from "../../llm/Invocation.js"
@@ -61,11 +61,9 @@ export class TenantVisit implements Visit<Reply, LlmError, never>, Listener {
     return { ...zero, requests: 1, input: Math.ceil(Estimator.estimate(this.post.estimator, this.features)) }
   }
 
-  /** Whatever the state of the window, each full minute's worth ahead is a minute's wait. */
-  forecast(_nowMs: number, ahead: Amounts): Wait {
-    const minutes = Math.max(ahead.requests / this.limits.rpm, ahead.input / this.limits.tpm)
-    const atLeastMs = Math.floor(minutes) * MINUTE_MS
-    return { _tag: "Wait", on: "tenant", atLeastMs, waitMs: atLeastMs + MINUTE_MS }
+  forecast(_nowMs: number, ahead: Amounts, firstMs: number): Wait {
+    const waitMs = firstMs + Tenant.leastGapMs(this.limits, ahead.requests, ahead.input)
+    return { _tag: "Wait", on: "tenant", atLeastMs: waitMs, waitMs }
   }
 
   /** The error for a call that these limits can never admit. */
@@ -106,8 +104,10 @@ export class TenantVisit implements Visit<Reply, LlmError, never>, Listener {
   }
 
   private maxTokensUnder({ tpm }: Tenant.Limits): number | undefined {
-    const fallback = tpm === Infinity ? undefined : Math.min(DEFAULT_MAX_TOKENS, Math.ceil(DEFAULT_SHARE * tpm))
-    return this.invocation.request.maxTokens ?? fallback
+    const { maxTokens } = this.invocation.request
+    if (maxTokens !== undefined || tpm === Infinity) return maxTokens
+    const largest = this.post.inner.routes.map(({ capacity }) => capacity.maxOutputTokens ?? Infinity)
+    return Math.min(DEFAULT_MAX_TOKENS, Math.ceil(DEFAULT_SHARE * tpm), ...largest)
   }
 
   private reserve(limits: Tenant.Limits): Effect.Effect<Decision<LlmError>> {

@@ -1,5 +1,5 @@
 import * as Arr from "effect/Array"
-import type * as ConfigError from "effect/ConfigError"
+import * as ConfigError from "effect/ConfigError"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
@@ -52,11 +52,7 @@ const settingsOf = <R>() =>
     maxWait: Schema.optional(Check.Millis),
     maxQueue: Check.or(Check.CountOrZero, 10_000),
     key: Check.or(Schema.NonEmptyString, "tenants")
-  }).pipe(
-    Schema.filter(({ rpm, tpm, limits }) => (rpm ?? tpm ?? limits) !== undefined, {
-      description: "`rpm`, `tpm` or `limits`"
-    })
-  )
+  })
 
 /**
  * Our own limit on each tenant of `Call.with`. It belongs last in the pipe, where a call counts once however many
@@ -73,6 +69,9 @@ export const perTenant = <R = never>(
         settingsOf<R>(),
         given
       )
+      if ((settings.rpm ?? settings.tpm ?? settings.limits) === undefined) {
+        return yield* Effect.fail(ConfigError.InvalidData(["RateLimit.perTenant"], "expected `rpm`, `tpm` or `limits`"))
+      }
       const route = nameOf(inner)
       const lookUp = yield* Lookup.make(
         "RateLimit.perTenant",
@@ -101,8 +100,10 @@ export const perTenant = <R = never>(
         routes: Arr.map(inner.routes, (route) => ({ ...route, tenantLimits: depth + 1 })),
         run: (invocation) =>
           Effect.flatMap(post.limitsOf(invocation.caller.tenant), (limits) => {
-            if (limits.rpm === Infinity && limits.tpm === Infinity) return inner.run(invocation)
             const account = prefix + (invocation.caller.tenant ?? "")
+            // The limits may have changed, and this call should not wait behind one that no longer fits them.
+            gates.changed(account)
+            if (limits.rpm === Infinity && limits.tpm === Infinity) return inner.run(invocation)
             const visit = new TenantVisit(post, account, invocation, limits)
             return visit.tooLarge(limits) ?? gates.pass(account, () => visit)
           })

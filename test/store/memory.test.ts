@@ -1,0 +1,66 @@
+import { expect, it, vi } from "@effect/vitest"
+import { Effect, TestClock } from "effect"
+import { Expiring } from "../../src/store/Expiring.js"
+import { memoryBudgets } from "../../src/store/memoryBudgets.js"
+import { memoryTenants } from "../../src/store/memoryTenants.js"
+import type { Granted } from "../../src/store/service.js"
+
+const granted = <Cost>(answer: Granted<Cost> | { readonly _tag: "Wait" | "Refused" }) => {
+  if (answer._tag !== "Granted") throw new Error("It was not granted")
+  return answer
+}
+
+/** The map in which `effect` keeps its key. */
+const mapOf = (effect: Effect.Effect<unknown>) =>
+  Effect.acquireUseRelease(
+    Effect.sync(() => vi.spyOn(Expiring.prototype, "keep")),
+    (keep) => Effect.map(effect, () => keep.mock.contexts[0] as Expiring<unknown>),
+    (keep) => Effect.sync(() => keep.mockRestore())
+  )
+
+const funds = (nanos: number) => ({ nanos, tokens: 0 })
+
+it.scoped("100,000 tenants seen once are forgotten, but not one in debt or with a call under way", () =>
+  Effect.gen(function* () {
+    const tenants = yield* memoryTenants
+    const bucket = { algorithm: "token-bucket", rpm: 10, tpm: 100 } as const
+    const window = { ...bucket, algorithm: "sliding-window" } as const
+    const accounts = yield* mapOf(tenants.admit("running", window, 10))
+    yield* granted(yield* tenants.admit("debtor", bucket, 10)).settle(1000)
+    const keys = Array.from({ length: 100_000 }, (_, i) => `t${i}`)
+    for (const [i, key] of keys.entries())
+      yield* granted(yield* tenants.admit(key, i % 2 ? bucket : window, 10)).settle(10)
+    const kept = () => keys.filter((key) => accounts.get(key) !== undefined).length
+    expect(kept()).toBe(100_000)
+    yield* TestClock.adjust("62 seconds")
+    yield* Effect.repeatN(Effect.yieldNow(), 20)
+    expect(kept()).toBe(0)
+    expect(accounts.get("running")).toBeDefined()
+    expect((yield* tenants.admit("debtor", bucket, 10))._tag).toBe("Wait")
+  })
+)
+
+it.scoped("spending is kept until its window ends, and a hold or a lifetime's spending beyond it", () =>
+  Effect.gen(function* () {
+    const budgets = yield* memoryBudgets
+    const hourly = { cap: funds(100), windowMs: 3_600_000 }
+    const accounts = yield* mapOf(budgets.hold("holding", hourly, funds(10)))
+    yield* granted(yield* budgets.hold("hourly", hourly, funds(10))).settle(funds(5))
+    yield* granted(yield* budgets.hold("lifetime", { ...hourly, windowMs: Infinity }, funds(10))).settle(funds(5))
+    const kept = () => ["holding", "hourly", "lifetime"].filter((key) => accounts.get(key) !== undefined)
+    yield* TestClock.adjust("59 minutes")
+    expect(kept()).toEqual(["holding", "hourly", "lifetime"])
+    yield* TestClock.adjust("2 minutes")
+    expect(kept()).toEqual(["holding", "lifetime"])
+  })
+)
+
+it.scoped("settling twice changes nothing", () =>
+  Effect.gen(function* () {
+    const budgets = yield* memoryBudgets
+    const terms = { cap: funds(100), windowMs: Infinity }
+    const { settle } = granted(yield* budgets.hold("k", terms, funds(10)))
+    yield* Effect.zipRight(settle(funds(5)), settle(funds(7)))
+    expect(yield* budgets.balance("k", terms)).toMatchObject({ spent: funds(5), held: funds(0) })
+  })
+)
