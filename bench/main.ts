@@ -8,8 +8,9 @@ import { section as http } from "./http.js"
 import { section as overhead } from "./overhead.js"
 import { section as pace } from "./pace.js"
 import { isFiltered, type Section } from "./Section.js"
+import { section as tenants } from "./tenants.js"
 
-const sections: ReadonlyArray<Section> = [pace, http, overhead]
+const sections: ReadonlyArray<Section> = [pace, http, tenants, overhead]
 
 const page = fileURLToPath(new URL("../docs/performance.md", import.meta.url))
 

@@ -62,9 +62,30 @@ export const sdkQueue = async (plan: Plan, to: { url: string; fetch: typeof fetc
   await queue.onIdle()
 }
 
-/** Spaces attempts evenly at the stated RPM. */
+/** Whether a burst pays: the bucket starts full, and the stated RPM is all that ever binds. */
+const suitsReservoir = ({ costs, trial: { scenario, start } }: Plan): boolean => {
+  const { limits, changes, quirks: { slice, ramp, otherProgram } = {} } = scenario
+  const minutes = (name: Dimension) => costs.reduce((sum, cost) => sum + cost[name], 0) / (limits[name] ?? Infinity)
+  const isPlain = (changes ?? slice ?? ramp ?? otherProgram) === undefined
+  return start === "full" && isPlain && dimensions.every((name) => minutes(name) <= minutes("rpm"))
+}
+
+/** The shortest interval at which bottleneck tops up a reservoir. */
+const heartbeatMs = 250
+
+/** Spends a reservoir that refills at the stated RPM where that suits, and otherwise spaces attempts evenly. */
 export const bottleneck: Pacer = (plan, send) => {
-  const limiter = new Bottleneck({ minTime: 60_000 / (plan.trial.scenario.limits.rpm ?? Infinity) })
+  const { rpm = Infinity } = plan.trial.scenario.limits
+  const limiter = new Bottleneck(
+    suitsReservoir(plan)
+      ? {
+          reservoir: rpm,
+          reservoirIncreaseMaximum: rpm,
+          reservoirIncreaseInterval: heartbeatMs,
+          reservoirIncreaseAmount: (rpm * heartbeatMs) / 60_000
+        }
+      : { minTime: 60_000 / rpm }
+  )
   return (job) => limiter.schedule(() => send(job))
 }
 
@@ -78,8 +99,9 @@ export const tokenBuckets: Pacer = (plan, send) => {
     return limit === undefined ? [] : { name, limit, level: limit }
   })
   let refilledMs = Date.now()
-  let turn = Promise.resolve()
+  let turn: Promise<unknown> = Promise.resolve()
   let wake = () => {}
+  const seen = { replies: 0, outputTokens: 0 }
 
   const add = (amount: (name: Dimension) => number) => {
     const minutes = (Date.now() - refilledMs) / 60_000
@@ -90,12 +112,22 @@ export const tokenBuckets: Pacer = (plan, send) => {
     }
   }
 
-  const reserve = async (cost: Amounts): Promise<void> => {
+  const estimate = (job: Job): Amounts => {
+    const input = Buffer.byteLength(job.prompt) / 4
+    const output = seen.replies === 0 ? job.maxTokens : seen.outputTokens / seen.replies
+    return { rpm: 1, itpm: input, otpm: output, tpm: Math.max(input, job.maxTokens) }
+  }
+
+  const reserve = async (job: Job): Promise<Amounts> => {
     for (;;) {
+      const cost = estimate(job)
       add(() => 0)
       const waits = buckets.map(({ level, limit, name }) => (60_000 * (Math.min(cost[name], limit) - level)) / limit)
       const waitMs = Math.ceil(Math.max(0, ...waits))
-      if (waitMs === 0) return add((name) => -cost[name])
+      if (waitMs === 0) {
+        add((name) => -cost[name])
+        return cost
+      }
       await new Promise<void>((resolve) => {
         const timer = setTimeout(resolve, waitMs)
         wake = () => resolve(clearTimeout(timer))
@@ -108,13 +140,15 @@ export const tokenBuckets: Pacer = (plan, send) => {
     if (status !== 200) return { ...cost, otpm: 0 }
     if (dialect === "openai") return cost
     const { usage }: Anthropic.Message = JSON.parse(text)
+    seen.replies += 1
+    seen.outputTokens += usage.output_tokens
     return { ...cost, itpm: usage.input_tokens + (usage.cache_creation_input_tokens ?? 0), otpm: usage.output_tokens }
   }
 
   return async (job) => {
-    const input = Buffer.byteLength(job.prompt) / 4
-    const cost = { rpm: 1, itpm: input, otpm: job.maxTokens, tpm: Math.max(input, job.maxTokens) }
-    await (turn = turn.then(() => reserve(cost)))
+    const reserved = turn.then(() => reserve(job))
+    turn = reserved
+    const cost = await reserved
     const answer = await send(job)
     const actual = used(answer, cost)
     add((name) => cost[name] - actual[name])

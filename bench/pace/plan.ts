@@ -63,6 +63,8 @@ export const makePlan = (trial: Trial): Effect.Effect<Plan> => {
       ...base,
       ...scenario.limits,
       ...scenario.quirks,
+      // The log tells injected 429s from those that a client earned.
+      log: scenario.quirks?.faultRates === undefined ? 0 : 1_000_000,
       changes: changesOf(trial),
       fill: fillOf(trial),
       network: networkMs,

@@ -1,4 +1,5 @@
 /** What is measured: scenarios, and the trials that each is run as. */
+import type { Simulator } from "effect-spillway/testing"
 import type { Shape } from "./jobs.js"
 import type { Dialect } from "./wire.js"
 
@@ -24,7 +25,10 @@ export interface Scenario {
     readonly ramp?: { readonly rpm: number; readonly step: number; readonly burst: number }
     readonly otherProgram?: { readonly share: number }
     readonly concurrency?: number
+    readonly faultRates?: Simulator.Options["faultRates"]
   }
+  /** False makes Spillway ask for whole replies, as the peers always do. */
+  readonly streaming?: false
   /** The calls that the caller itself keeps in flight, with any client. */
   readonly callers?: number
   /** Replaces the usual speeds. */
@@ -112,11 +116,16 @@ const scenarios: ReadonlyArray<Scenario> = [
     limits: large,
     shape: { ...shape, outputTokens: 10_000, maxTokens: 16_000 }
   }),
+  scenario("whole", "Whole replies, requests", { streaming: false }),
   blind,
   hard("blind-itpm", "No headers, input", { limits: { ...modest, itpm: 20_000 }, quirks: { limitHeaders: false } }),
   hard("slice", "Per-second slice", { quirks: { slice: 1000 } }),
   hard("ramp", "Ramp below the limit", { quirks: { ramp: { rpm: 60, step: 0.05, burst: 10_000 } } }),
   hard("shared", "Another program takes half", { quirks: { otherProgram: { share: 0.5 } } }),
+  hard("stray", "Stray 429s", {
+    quirks: { faultRates: [{ rate: 0.01, fault: { type: "rateLimited", retryAfter: 1000 } }] },
+    speeds: [fast]
+  }),
   hard("cap", "Concurrency cap only", {
     dialect: "openai",
     limits: {},
@@ -144,6 +153,14 @@ export const trials: ReadonlyArray<Trial> = scenarios.flatMap((each) => {
   const starts = Object.keys(each.limits).length === 0 ? (["none"] as const) : (["full", "empty"] as const)
   return (each.speeds ?? [fast, slow]).flatMap((speed) => starts.map((start) => trial(each, start, speed, 400)))
 })
+
+/** How many calls the flooding tenant makes. */
+export const floodCalls = 10_000
+
+/** The trials with two tenants. The jobs past `floodCalls` are the quiet one's. */
+export const floodTrials: ReadonlyArray<Trial> = kinds
+  .filter(({ shape }) => shape.prefixWords === undefined)
+  .map((each) => trial(each, "empty", fast, floodCalls + 500))
 
 /** The trials in real time. The account is ten times larger, so that a short run holds a few hundred calls. */
 export const httpTrials: ReadonlyArray<Trial> = [...kinds, blind].map((each) => {

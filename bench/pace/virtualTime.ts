@@ -45,12 +45,30 @@ const pop = () => {
   return first
 }
 
+/** The timer that it gives is never queued: it only holds `run`, so that clearing it ends the repeats. */
+const repeat = (run: () => void, everyMs: number) => {
+  const handle = new Timer(Infinity, run)
+  const schedule = (): Timer =>
+    push(
+      new Timer(nowMs + Math.max(1, Math.ceil(everyMs)), () => {
+        handle.run?.()
+        if (handle.run !== undefined) schedule()
+      })
+    )
+  schedule()
+  return handle
+}
+
+const clear = (timer: unknown) => {
+  if (timer instanceof Timer) timer.run = undefined
+}
+
 Object.assign(globalThis, {
   setTimeout: (run: (...args: Array<unknown>) => void, delayMs = 0, ...args: Array<unknown>) =>
     push(new Timer(nowMs + Math.max(0, Math.ceil(delayMs)), () => run(...args))),
-  clearTimeout: (timer: unknown) => {
-    if (timer instanceof Timer) timer.run = undefined
-  }
+  setInterval: repeat,
+  clearTimeout: clear,
+  clearInterval: clear
 })
 Date.now = () => epochMs + nowMs
 performance.now = () => nowMs

@@ -29,7 +29,8 @@ const measure = (plan: Plan, client: Client) =>
     )
     yield* Effect.raceFirst(run, storm).pipe(Effect.timeoutOption(Math.ceil(patience * plan.idealMs)))
     const takenMs = (yield* Clock.currentTimeMillis) - startMs
-    const { throttled } = yield* Simulator.stats
+    const injected = (yield* Simulator.calls).filter(({ fault }) => fault === "rateLimited").length
+    const throttled = (yield* Simulator.stats).throttled - injected
     return score(plan, { client: client.name, finished, lost, throttled, idleMs: 0, takenMs })
   }).pipe(Effect.provide(Simulator.layer(plan.provider)), Effect.withRandom(Random.make(1)))
 
