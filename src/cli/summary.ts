@@ -27,6 +27,7 @@ const reason = (outcome: Outcome, nowMs: number): ReadonlyArray<string> => {
   switch (outcome._tag) {
     case "Finished":
       return []
+    case "Stopped":
     case "Interrupted":
       return ["Interrupted."]
     case "JobError":

@@ -11,6 +11,7 @@ import * as Either from "effect/Either"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import * as Stream from "effect/Stream"
+import { type Options as CallOptions, withCaller } from "../llm/Caller.js"
 import { observe, type Signal } from "../llm/Invocation.js"
 import { Llm } from "../llm/Llm.js"
 import type { LlmError } from "../llm/LlmError.js"
@@ -32,31 +33,38 @@ const LONGEST_RECHECK_MS = 3000
 /** How long a run that stops early waits for the calls that it has already paid for. */
 const DRAIN_MS = 30_000
 
-export interface Options<E> {
+/** A row, and on whose behalf it is sent. */
+export interface Work extends Row, Pick<CallOptions, "tenant" | "priority"> {}
+
+export interface Options<W, E> {
   /** The most calls at once, on all routes together. 10,000 by default. */
   readonly concurrency?: number | undefined
   /** How long rows may keep failing, with none finishing, before the run stops. 10 minutes by default. */
   readonly giveUpAfter?: Duration.DurationInput | undefined
   /** Takes each row's one result. While it is busy, the row keeps its place among the calls. */
-  readonly record: (result: Result) => Effect.Effect<void, E>
+  readonly record: (result: Result & { readonly row: W }) => Effect.Effect<void, E>
+  /** When this ends, no more is sent, and the run ends once the calls under way have. */
+  readonly stop?: Effect.Effect<void> | undefined
 }
 
-/** Rows without a result are still to do when the run is `Spent` (no route is left) or `Stalled`. */
-export type Ending = { readonly _tag: "Finished" } | { readonly _tag: "Spent" | "Stalled"; readonly error: LlmError }
+/** Rows without a result are still to do when the run is `Stopped`, `Spent` (no route is left) or `Stalled`. */
+export type Ending =
+  { readonly _tag: "Finished" | "Stopped" } | { readonly _tag: "Spent" | "Stalled"; readonly error: LlmError }
 
-interface Task {
-  readonly row: Row
+interface Attempted<W> {
+  readonly row: W
   attempts: number
   putOffs: number
   sentAtMs?: number
 }
 
-/** Interrupting the run aborts its calls. */
-export const run = <E1, E2, R>(
-  rows: Stream.Stream<Row, E1, R>,
-  { concurrency = MAX_CALLS, giveUpAfter = "10 minutes", record }: Options<E2>
+/** A source that has no row just now gives `undefined`, so that put-off rows go on. Interruption aborts the calls. */
+export const run = <W extends Work, E1, E2, R>(
+  rows: Stream.Stream<W | undefined, E1, R>,
+  { concurrency = MAX_CALLS, giveUpAfter = "10 minutes", record, stop = Effect.never }: Options<W, E2>
 ): Effect.Effect<Ending, E1 | E2, R | Llm> =>
   Effect.gen(function* () {
+    type Task = Attempted<W>
     const { handler, routes } = yield* Llm
     const clock = yield* Effect.clock
     const scope = yield* Effect.scope
@@ -117,17 +125,20 @@ export const run = <E1, E2, R>(
         changed.unsafeOpen()
       }
       const llm = makeService({ routes: handler.routes, run: (each) => handler.run(observe(each, listen)) })
-      return Effect.matchEffect(llm.generate(task.row.request), {
-        onSuccess: (reply) => {
-          unsent.delete(task)
-          blame.succeeded(sends.at(-1) ?? 0)
-          return finish(task, Either.right(reply))
-        },
-        onFailure: (error) => {
-          unsent.delete(task)
-          return onFailure(task, { error, sends, startedAtMs })
+      return Effect.matchEffect(
+        withCaller({ tenant: task.row.tenant, priority: task.row.priority })(llm.generate(task.row.request)),
+        {
+          onSuccess: (reply) => {
+            unsent.delete(task)
+            blame.succeeded(sends.at(-1) ?? 0)
+            return finish(task, Either.right(reply))
+          },
+          onFailure: (error) => {
+            unsent.delete(task)
+            return onFailure(task, { error, sends, startedAtMs })
+          }
         }
-      })
+      )
     }
 
     const start = (task: Task): Effect.Effect<void> => {
@@ -193,9 +204,17 @@ export const run = <E1, E2, R>(
     })
     yield* Effect.forkIn(Effect.forever(tick), scope)
 
+    const halt = Effect.sync(() => {
+      stopped ??= { _tag: "Stopped" }
+      changed.unsafeOpen()
+    })
+    yield* Effect.forkIn(Effect.zipRight(stop, halt), scope)
+
     const hasRoom = () => calls.size < concurrency && unsent.size + putOff.size < MAX_UNSENT
     yield* Stream.runForEachWhile(rows, (row) =>
-      Effect.tap(until(hasRoom), (going) => (going ? start({ row, attempts: 0, putOffs: 0 }) : Effect.void))
+      Effect.tap(until(hasRoom), (going) =>
+        going && row !== undefined ? start({ row, attempts: 0, putOffs: 0 }) : Effect.void
+      )
     )
     yield* until(() => calls.size + putOff.size === 0)
     if (stopped === undefined) return { _tag: "Finished" } as const
@@ -207,6 +226,6 @@ export const run = <E1, E2, R>(
         if (calls.size > 0) yield* changed.await
       }
     })
-    yield* Effect.timeoutOption(drain, DRAIN_MS)
+    yield* stopped._tag === "Stopped" ? drain : Effect.timeoutOption(drain, DRAIN_MS)
     return stopped
   }).pipe(Effect.scoped)

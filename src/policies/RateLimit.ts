@@ -124,7 +124,14 @@ export const enforce = (options?: Options): Policy.Policy<ConfigError.ConfigErro
       const { gate, admission } = yield* limiterFor(key, rulesOf(settings, routes[0]), true)
       const terms = termsOf(nameOf(inner), settings)
       if (routes.length === 1) yield* routes[0].opened.listen((error) => gate.evict(terms, error))
-      const post = { inner, gate, admission, terms, meter: new Meter(routes[0].accounting) }
+      const post = {
+        inner,
+        gate,
+        admission,
+        terms,
+        meter: new Meter(routes[0].accounting),
+        readsHeaders: routes.length === 1
+      }
       const pass = (call: Invocation) =>
         Effect.uninterruptibleMask((restore) => gate.pass(new LlmVisit(post, call), restore))
       return {

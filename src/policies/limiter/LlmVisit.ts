@@ -19,6 +19,8 @@ import { type Post, QuotaVisit, unsent } from "./QuotaVisit.js"
 export interface LlmPost extends Post {
   readonly inner: Handler
   readonly meter: Meter
+  /** False where the headers are not about this quota, as around a chain of routes. */
+  readonly readsHeaders: boolean
 }
 
 const throttleOf = (error: unknown): Outcome["throttled"] => {
@@ -99,9 +101,8 @@ export class LlmVisit extends QuotaVisit<Reply, LlmError, never, LlmPost> implem
     return { used, accepted }
   }
 
-  /** Around a chain, the headers describe several quotas and none of them is this one. */
   private hear(permit: Permit, readings: Readings): void {
-    if (this.post.inner.routes.length === 1) this.post.admission.hear(permit, readings)
+    if (this.post.readsHeaders) this.post.admission.hear(permit, readings)
   }
 
   private count(permit: Permit, usage: Usage): void {

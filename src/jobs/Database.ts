@@ -1,0 +1,2 @@
+/** Where jobs are kept. */
+export { type Database, layer } from "./queue/Database.js"

@@ -1,0 +1,3 @@
+export * as Database from "./Database.js"
+export { JobError } from "./JobError.js"
+export * as Jobs from "./Jobs.js"

@@ -1,0 +1,33 @@
+/** Holds some calls to a share of whatever limits a route has learned, so that the rest is free for other traffic. */
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import { MINUTE_MS, perDimension } from "../../core/amounts.js"
+import type { Handler } from "../../llm/Handler.js"
+import type { Invocation } from "../../llm/Invocation.js"
+import type { LimiterState } from "../../llm/Route.js"
+import { memoryQuotas } from "../../store/memoryQuotas.js"
+import { Gate } from "../queue/Gate.js"
+import { Admission } from "./Admission.js"
+import { LlmVisit } from "./LlmVisit.js"
+import { Meter } from "./Meter.js"
+
+/** `limiter` is the state of the limiter on the primary route of `inner`. */
+export const shareOf = (inner: Handler, limiter: Effect.Effect<LimiterState>, share: number): Handler => {
+  const [{ name, accounting }] = inner.routes
+  // One call at a time, until a reply has shown what there is to share.
+  const admission = new Admission(memoryQuotas(), name, { given: {}, guessed: {}, concurrency: 1 }, false)
+  const gate = new Gate()
+  const terms = { route: name, maxWaitMs: Infinity, maxQueue: Infinity }
+  const post = { inner, gate, admission, terms, meter: new Meter(accounting), readsHeaders: false }
+
+  const follow = Effect.map(limiter, ({ limits }) => {
+    const given = perDimension(
+      (d) => limits[d] && (share * limits[d].limit * MINUTE_MS) / Duration.toMillis(limits[d].window)
+    )
+    admission.rules = { given, guessed: {}, concurrency: Infinity }
+    gate.changed()
+  })
+  const pass = (call: Invocation) =>
+    Effect.uninterruptibleMask((restore) => gate.pass(new LlmVisit(post, call), restore))
+  return { routes: inner.routes, run: (call) => Effect.zipLeft(pass(call), follow) }
+}
