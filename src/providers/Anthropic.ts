@@ -8,6 +8,7 @@ import * as Schema from "effect/Schema"
 import type { Llm } from "../llm/Llm.js"
 import { Count, decode, or } from "../llm/options.js"
 import * as Provider from "../llm/Provider.js"
+import { batchApi } from "./messages/batch.js"
 import { dialect } from "./messages/decode.js"
 import { encode } from "./messages/encode.js"
 import { modelGroup } from "./messages/groups.js"
@@ -56,6 +57,7 @@ export const layer = (options: Options): Layer.Layer<Llm, ConfigError.ConfigErro
         group: modelGroup(settings.model),
         accounting: { cacheReads: settings.model.startsWith("claude-3-5-haiku"), combined: "usage" },
         dialect,
+        batchApi: (session) => batchApi(session, settings),
         encode: (request) => encode(request, settings)
       })
     })

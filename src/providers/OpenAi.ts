@@ -8,6 +8,7 @@ import * as Schema from "effect/Schema"
 import type { Llm } from "../llm/Llm.js"
 import { decode } from "../llm/options.js"
 import * as Provider from "../llm/Provider.js"
+import { batchApi } from "./chat/batch.js"
 import { dialect } from "./chat/decode.js"
 import { encode } from "./chat/encode.js"
 import { habitsOf, MaxTokensField, Server, serverAt } from "./chat/servers.js"
@@ -59,6 +60,7 @@ export const layer = (options: Options): Layer.Layer<Llm, ConfigError.ConfigErro
         accounting: habits.accounting,
         dailyRequests: habits.dailyRequests,
         dialect,
+        batchApi: habits.batches ? (session) => batchApi(session, target) : undefined,
         encode: (request) => encode(request, target)
       })
     })

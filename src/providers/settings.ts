@@ -11,6 +11,8 @@ import { Count, or } from "../llm/options.js"
 import { Price } from "../llm/Price.js"
 import type { Definition } from "../llm/Provider.js"
 import type { Accounting, Capacity } from "../llm/Route.js"
+import * as Batches from "./batch/client.js"
+import * as Session from "./batch/Session.js"
 import { makeSend, type Wire } from "./transport.js"
 
 export interface CommonOptions extends Capacity {
@@ -33,6 +35,8 @@ export interface CommonOptions extends Capacity {
   readonly price?: Price | undefined
   /** What a combined token limit is charged. By default, what the server is known to charge. */
   readonly combinedCharge?: Accounting["combined"] | undefined
+  /** Lowers what one batch may hold. By default, the provider's published limits. */
+  readonly batch?: Batches.BatchLimits | undefined
 }
 
 const Secret = Schema.declare(
@@ -52,6 +56,7 @@ export const fields = {
   countCacheReads: Schema.optional(Schema.Boolean),
   combinedCharge: Schema.optional(Schema.Literal("usage", "larger", "sum")),
   price: Schema.optional(Price),
+  batch: Schema.optional(Schema.Struct({ maxRequests: Schema.optional(Count), maxBytes: Schema.optional(Count) })),
   contextWindow: Schema.optional(Count),
   maxOutputTokens: Schema.optional(Count),
   aboveMaxOutput: Schema.optional(Schema.Literal("lower", "skip")),
@@ -138,6 +143,8 @@ export interface Adapter extends Pick<Wire, "dialect" | "encode" | "dailyRequest
   /** Equal for models that share a quota. */
   readonly group: string
   readonly accounting: Accounting
+  /** Absent for a server that is known to have no such Batch API. */
+  readonly batchApi: ((session: Session.Session) => Batches.BatchApi) | undefined
 }
 
 const CREDENTIAL = /auth|key|token|secret|sig|organization|project/i
@@ -145,7 +152,7 @@ const CREDENTIAL = /auth|key|token|secret|sig|organization|project/i
 export const define = (
   settings: Settings,
   endpoint: Endpoint,
-  { provider, path, headers: ownHeaders, group, accounting, ...wire }: Adapter
+  { provider, path, headers: ownHeaders, group, accounting, batchApi, ...wire }: Adapter
 ): Effect.Effect<Definition, never, HttpClient.HttpClient> =>
   Effect.map(HttpClient.HttpClient, (client) => {
     const { model, name = `${provider}:${model}`, maxReplyBytes } = settings
@@ -160,6 +167,8 @@ export const define = (
       .toSorted()
     const redacted = Object.values(settings.headers).filter(Redacted.isRedacted).map(reveal)
     const secrets = Redacted.make([...credentials, ...redacted])
+    const link = { route: name, headers: Redacted.make(headers), secrets, maxReplyBytes }
+    const session = Session.make(client, { ...link, url: endpoint.baseUrl })
     return {
       provider,
       model,
@@ -173,6 +182,7 @@ export const define = (
       price: settings.price,
       url: url.origin + url.pathname,
       timeouts,
-      send: makeSend(client, { ...wire, route: name, url, headers: Redacted.make(headers), secrets, maxReplyBytes })
+      batch: batchApi && Batches.make(session, batchApi(session), settings.batch),
+      send: makeSend(client, { ...wire, ...link, url })
     }
   })

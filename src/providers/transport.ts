@@ -49,7 +49,7 @@ const refuseRedirects = FiberRef.update(FiberRef.currentContext, (context) => {
  * The client with no spans, which would record the key's header, and no redirects, which would take it to another
  * host. The fetch options are amended from within the client, where those given to its own Layer can be seen.
  */
-const confine = (client: HttpClient.HttpClient): HttpClient.HttpClient.With<HttpClientError, Scope.Scope> => {
+export const confine = (client: HttpClient.HttpClient): HttpClient.HttpClient.With<HttpClientError, Scope.Scope> => {
   const confined = client.pipe(
     HttpClient.tapRequest(() => refuseRedirects),
     HttpClient.withTracerDisabledWhen(constTrue),
@@ -73,6 +73,27 @@ const CLIENT_TIMEOUTS: ReadonlyMap<string | undefined, string> = new Map([
   ["UND_ERR_HEADERS_TIMEOUT", "Node's fetch gave up waiting for the headers; its headersTimeout is 300 s by default"],
   ["UND_ERR_BODY_TIMEOUT", "Node's fetch gave up waiting for more of the body; its bodyTimeout is 300 s by default"]
 ])
+
+/** The error for a connection that failed, before its response or during it. */
+export const connectionLost =
+  (route: string, clean: (text: string) => string) =>
+  (error: HttpClientError): RouteError => {
+    const { code, message } = rootCause(error)
+    const timeout = CLIENT_TIMEOUTS.get(code)
+    if (timeout !== undefined) return new TimedOut({ route, code, phase: "upstream", detail: timeout })
+    const fields = { route, code, detail: clean(message) }
+    return error._tag === "ResponseError"
+      ? new BrokenResponse({ ...fields, status: error.response.status, reason: "cut" })
+      : new Unavailable(fields)
+  }
+
+/** The JSON of what `encode` builds. */
+export const stringify = (route: string, encode: () => JsonObject): Either.Either<string, InvalidRequest> =>
+  Either.try({
+    try: () => JSON.stringify(encode()),
+    catch: () =>
+      new InvalidRequest({ route, detail: "JSON cannot hold it: look for a cycle, a BigInt or very deep nesting" })
+  })
 
 /** Feeds the body to `reader` until that settles it, the body ends or it grows past `maxBytes`. */
 const consume = Effect.fnUntraced(function* (response: HttpClientResponse, reader: Reader.Reader, maxBytes: number) {
@@ -107,21 +128,9 @@ export const makeSend = (client: HttpClient.HttpClient, wire: Wire): Definition[
   const post = HttpClientRequest.post(wire.url, { headers: Redacted.value(wire.headers) })
 
   return Effect.fnUntraced(function* (request: PreparedRequest, report: Report) {
-    const body = yield* Effect.try({
-      try: () => JSON.stringify(wire.encode(request)),
-      catch: () =>
-        new InvalidRequest({ route, detail: "JSON cannot hold it: look for a cycle, a BigInt or very deep nesting" })
-    })
+    const body = yield* stringify(route, () => wire.encode(request))
     const clean = (text: string) => scrub(text, [...Redacted.value(wire.secrets), ...promptTexts(request)])
-    const lost = (error: HttpClientError): RouteError => {
-      const { code, message } = rootCause(error)
-      const timeout = CLIENT_TIMEOUTS.get(code)
-      if (timeout !== undefined) return new TimedOut({ route, code, phase: "upstream", detail: timeout })
-      const fields = { route, code, detail: clean(message) }
-      return error._tag === "ResponseError"
-        ? new BrokenResponse({ ...fields, status: error.response.status, reason: "cut" })
-        : new Unavailable(fields)
-    }
+    const lost = connectionLost(route, clean)
 
     const response = yield* http.execute(HttpClientRequest.bodyText(post, body, "application/json")).pipe(
       // A client that filters by status still hands over the response.

@@ -12,14 +12,25 @@ import type * as Scope from "effect/Scope"
 import * as Client from "./client.js"
 import { Engine } from "./engine.js"
 import type { LoggedCall, Stats } from "./ledger.js"
-import { Downtime, Fault, Limits, Options, ServeOptions, validate } from "./options.js"
+import { BatchFault, Downtime, Fault, Limits, Options, OtherBatch, ServeOptions, validate } from "./options.js"
 import { listen, type ListenError } from "./server.js"
 
 export { echo } from "./answer.js"
 export type { Usage } from "./dialect.js"
-export type { Counts, LoggedCall, Stats } from "./ledger.js"
+export type { BatchStats, Counts, LoggedCall, Stats } from "./ledger.js"
 export { Options, ServeOptions } from "./options.js"
-export type { Answer, Downtime, Fault, Limits, ModelOptions, Outage, Question } from "./options.js"
+export type {
+  Answer,
+  BatchFault,
+  BatchOptions,
+  Downtime,
+  Fault,
+  Limits,
+  ModelOptions,
+  OtherBatch,
+  Outage,
+  Question
+} from "./options.js"
 export { ListenError } from "./server.js"
 
 /** Watches and steers a running simulator. A wrong argument is a defect that names it. */
@@ -36,6 +47,12 @@ export interface Service {
   readonly failNext: (...faults: ReadonlyArray<Fault>) => Effect.Effect<void>
   /** Changes the limits given, for every model or for one. A bucket keeps its level, up to the new limit. */
   readonly setLimits: (limits: Limits & { readonly model?: string }) => Effect.Effect<void>
+  /** Queues faults for the next batch requests of their kinds. */
+  readonly failNextBatch: (...faults: ReadonlyArray<BatchFault>) => Effect.Effect<void>
+  /** Makes a batch as another program on the same account would, and gives its id. */
+  readonly addBatch: (batch: OtherBatch) => Effect.Effect<string>
+  /** How often each prompt, that is each last user text, has been paid for in batches up to now. */
+  readonly billedInBatches: Effect.Effect<ReadonlyMap<string, number>>
 }
 
 /** The simulator behind the `HttpClient` that `layer` provides. */
@@ -51,9 +68,10 @@ export const calls: Effect.Effect<ReadonlyArray<LoggedCall>, never, Simulator> =
 )
 
 const Faults = Schema.Array(Fault)
+const BatchFaults = Schema.Array(BatchFault)
 const ModelLimits = Schema.Struct({ ...Limits.fields, model: Schema.optional(Schema.String) })
 
-const checked = <A, I>(schema: Schema.Schema<A, I>, input: unknown, use: (valid: A) => void) =>
+const checked = <A, I, B>(schema: Schema.Schema<A, I>, input: unknown, use: (valid: A) => B) =>
   Effect.map(Effect.orDie(validate(schema, input)), use)
 
 const start = (options: Options) =>
@@ -66,7 +84,10 @@ const start = (options: Options) =>
       startOutage: (downtime = {}) => checked(Downtime, downtime, (valid) => engine.script.startOutage(valid)),
       endOutage: ({ model } = {}) => Effect.sync(() => engine.script.endOutage(model)),
       failNext: (...faults) => checked(Faults, faults, (valid) => engine.script.enqueue(valid)),
-      setLimits: (limits) => checked(ModelLimits, limits, (valid) => engine.setLimits(now(), valid, valid.model))
+      setLimits: (limits) => checked(ModelLimits, limits, (valid) => engine.setLimits(now(), valid, valid.model)),
+      failNextBatch: (...faults) => checked(BatchFaults, faults, (valid) => engine.account(now()).enqueue(valid)),
+      addBatch: (batch) => checked(OtherBatch, batch, (valid) => engine.account(now()).addOther(valid, now())),
+      billedInBatches: Effect.sync(() => new Map(engine.account(now()).billed))
     }
     return { clock, engine, simulator }
   })

@@ -128,14 +128,17 @@ const bytesOf = (request: HttpClientRequest, maxBytes: number): Effect.Effect<Ui
 }
 
 export const make = (engine: Engine, clock: Clock.Clock): HttpClient.HttpClient =>
-  HttpClient.make((request, url, signal) =>
-    bytesOf(request, engine.maxBodyBytes).pipe(
+  HttpClient.make((request, url, signal) => {
+    const maxBytes = engine.maxBodyBytes(url.pathname)
+    return bytesOf(request, maxBytes).pipe(
       Effect.flatMap((bytes) =>
         connect(engine, clock, {
           method: request.method,
+          origin: url.origin,
           path: url.pathname,
+          query: url.search,
           headers: request.headers,
-          body: bytes.length > engine.maxBodyBytes ? undefined : decoder.decode(bytes)
+          body: bytes.length > maxBytes ? undefined : decoder.decode(bytes)
         })
       ),
       Effect.flatMap((connection) =>
@@ -144,4 +147,4 @@ export const make = (engine: Engine, clock: Clock.Clock): HttpClient.HttpClient 
           : Effect.succeed(new Response(request, connection, signal))
       )
     )
-  )
+  })

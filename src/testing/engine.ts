@@ -4,19 +4,26 @@ import * as Duration from "effect/Duration"
 import * as Either from "effect/Either"
 import * as Answer from "./answer.js"
 import { anthropic } from "./anthropic.js"
+import { Account } from "./batch/Account.js"
+import * as AnthropicBatches from "./batch/anthropic.js"
+import type { Task } from "./batch/Batch.js"
+import * as OpenAiBatches from "./batch/openai.js"
+import { type BatchRoute, parseJson, serve } from "./batch/route.js"
 import { draw, mix } from "./chance.js"
-import { type Dialect, type HeaderMap, invalid, type Problem } from "./dialect.js"
+import { type Call, type Dialect, type HeaderMap, invalid, type Problem } from "./dialect.js"
 import { type Counts, Log, type LoggedCall, type Stats, Tally } from "./ledger.js"
-import { type Arrival, type Exchange, Model, refuse } from "./model.js"
+import { type Arrival, CONTEXT_WINDOW, type Exchange, Model, refuse } from "./model.js"
 import { openai } from "./openai.js"
-import { given, type Limits, type Options } from "./options.js"
+import { given, type Limits, type ModelOptions, type Options } from "./options.js"
 import { type Amounts, dimensions, noAmounts } from "./quota.js"
 import { Script } from "./script.js"
 import { Timeline } from "./timeline.js"
 
 export interface Request {
   readonly method: string
+  readonly origin: string
   readonly path: string
+  readonly query: string
   readonly headers: HeaderMap
   /** Absent when it is past `maxBodyBytes`. */
   readonly body: string | undefined
@@ -36,11 +43,23 @@ interface Change {
   readonly model?: string | undefined
 }
 
+/** Anthropic's come first, as its paths end as OpenAI's do. */
+const batchRoutes = [...AnthropicBatches.routes, ...OpenAiBatches.routes]
+
+/** Room for what wraps a batch's requests, so that the route itself judges their size. */
+const WRAPPING_BYTES = 2 ** 20
+
 const keyOf = (headers: HeaderMap) =>
   headers["x-api-key"] ?? headers["api-key"] ?? headers.authorization?.replace(/^Bearer\s*/i, "")
 
 const attempt = <A>(run: () => A, what: string): Either.Either<A, Problem> =>
   Either.try({ try: run, catch: (cause) => invalid(cause instanceof RangeError ? `${what}: ${cause.message}` : what) })
+
+const readCall = (dialect: Dialect, body: unknown, headers: HeaderMap): Either.Either<Call, Problem> =>
+  Either.flatMap(
+    attempt(() => dialect.parse(body, headers), "The request body cannot be read"),
+    (call) => call
+  )
 
 const total = (all: ReadonlyArray<Amounts>): Amounts => {
   const sum = noAmounts()
@@ -57,7 +76,6 @@ const counts = (tally: Tally, models: ReadonlyArray<Model>): Counts => ({
 
 export class Engine {
   readonly script: Script
-  readonly maxBodyBytes: number
   /** The network's delay on the way in, and on the way back. */
   readonly inboundMs: number
   readonly outboundMs: number
@@ -66,6 +84,7 @@ export class Engine {
   private readonly models = new Map<string, Model>()
   private readonly tally = new Tally()
   private readonly log: Log
+  private readonly batches: Account
   /** Changes made while running, for the models that have yet to be called. */
   private readonly changes: Array<Change> = []
   private readonly routes: ReadonlyArray<Route> = [
@@ -79,16 +98,37 @@ export class Engine {
   ) {
     this.script = new Script(options)
     this.log = new Log(options.log ?? 1000)
-    this.maxBodyBytes = options.maxBodyBytes ?? 32 * 2 ** 20
     const networkMs = Math.ceil(Duration.toMillis(options.network ?? 0))
     this.inboundMs = Math.floor(networkMs / 2)
     this.outboundMs = networkMs - this.inboundMs
+    this.batches = new Account(options.batch ?? {}, options.seed ?? 0, (name, body, headers) =>
+      this.prepare({ anthropic, openai }[name], body, headers)
+    )
+    for (const { at = 0, ...other } of options.batch?.others ?? []) {
+      this.timeline.add(startMs + Duration.toMillis(at), (atMs) => this.batches.addOther(other, atMs))
+    }
+  }
+
+  maxBodyBytes(path: string): number {
+    return /\/(?:messages\/batches|files)$/.test(path)
+      ? this.batches.limits("anthropic").maxBytes + WRAPPING_BYTES
+      : (this.options.maxBodyBytes ?? 32 * 2 ** 20)
+  }
+
+  /** The account's batches, brought up to now. */
+  account(nowMs: number): Account {
+    this.timeline.advance(nowMs)
+    this.batches.advance(nowMs)
+    return this.batches
   }
 
   open(request: Request, nowMs: number): Exchange {
     this.timeline.advance(nowMs)
     const route = this.routes.find(({ method, suffix }) => method === request.method && request.path.endsWith(suffix))
-    const dialect = route?.dialect ?? ("anthropic-version" in request.headers ? anthropic : openai)
+    const batchRoute = route
+      ? undefined
+      : batchRoutes.find(({ method, pattern }) => method === request.method && pattern.test(request.path))
+    const dialect = (route ?? batchRoute)?.dialect ?? ("anthropic-version" in request.headers ? anthropic : openai)
     const record: Arrival["record"] = {
       atMs: nowMs - this.startMs,
       model: undefined,
@@ -99,11 +139,11 @@ export class Engine {
       fault: undefined
     }
     const arrival = { id: this.tally.counts.received + 1, nowMs, dialect, record }
-    const exchange = this.dispatch(arrival, route, request)
+    const exchange = batchRoute ? this.batch(arrival, batchRoute, request) : this.dispatch(arrival, route, request)
 
     const [first] = exchange.writes
     if (first !== undefined) record.status = exchange.status
-    this.log.add(record)
+    if (batchRoute === undefined) this.log.add(record)
     const date = DateTime.toDateUtc(DateTime.unsafeMake(first?.atMs ?? nowMs)).toUTCString()
     return { ...exchange, headers: { date, [dialect.idHeader]: `req_${arrival.id}`, ...exchange.headers } }
   }
@@ -119,7 +159,8 @@ export class Engine {
     for (const { quota } of this.models.values()) quota.advance(nowMs)
     return {
       ...counts(this.tally, [...this.models.values()]),
-      models: Object.fromEntries([...this.models].map(([name, model]) => [name, counts(model.tally, [model])]))
+      models: Object.fromEntries([...this.models].map(([name, model]) => [name, counts(model.tally, [model])])),
+      batches: this.account(nowMs).stats()
     }
   }
 
@@ -128,34 +169,85 @@ export class Engine {
     return this.log.read()
   }
 
-  private dispatch(arrival: Arrival, route: Route | undefined, { body, headers }: Request): Exchange {
-    const fail = (problem: Problem) => refuse(arrival, this.tally, problem)
+  /** The body of a request that may go on to its route. */
+  private admit({ body, headers, path }: Request): Either.Either<string, Problem> {
     const { apiKey, requireKey = true } = this.options
     const key = keyOf(headers)
+    const fail = (status: number, message: string) => Either.left({ status, message })
+    if (body === undefined) return fail(413, `The request exceeds ${this.maxBodyBytes(path)} bytes.`)
+    if (requireKey && !key) return fail(401, "An API key is required.")
+    if (apiKey !== undefined && key !== apiKey) return fail(401, "The API key is invalid.")
+    return Either.right(body)
+  }
+
+  /** Batch requests stay out of the live counts, limits and faults. */
+  private batch(arrival: Arrival, route: BatchRoute, request: Request): Exchange {
+    const { nowMs } = arrival
+    const { headers, origin, path } = request
+    const body = this.admit(request)
+    if (Either.isLeft(body)) return refuse(arrival, new Tally(), body.left)
+    return serve(arrival, route, {
+      account: this.account(nowMs),
+      nowMs,
+      id: route.pattern.exec(path)?.[1] ?? "",
+      url: origin + path,
+      query: new URLSearchParams(request.query),
+      headers,
+      body: body.right
+    })
+  }
+
+  private dispatch(arrival: Arrival, route: Route | undefined, request: Request): Exchange {
+    const fail = (problem: Problem) => refuse(arrival, this.tally, problem)
     if (route === undefined) {
       const known = this.routes.map(({ method, suffix }) => `${method} /v1${suffix}`).join(", ")
-      return fail({ status: 404, code: "unknown_url", message: `No such route. The simulator serves ${known}.` })
+      return fail({
+        status: 404,
+        code: "unknown_url",
+        message: `No such route. The simulator serves ${known} and their Batch APIs.`
+      })
     }
-    if (body === undefined) return fail({ status: 413, message: `The request exceeds ${this.maxBodyBytes} bytes.` })
-    if (requireKey && !key) return fail({ status: 401, message: "An API key is required." })
-    if (apiKey !== undefined && key !== apiKey) return fail({ status: 401, message: "The API key is invalid." })
-    return route.handle(arrival, body, headers)
+    return Either.match(this.admit(request), {
+      onLeft: fail,
+      onRight: (body) => route.handle(arrival, body, request.headers)
+    })
+  }
+
+  /** Fails for a schema that no answer fits. The user's own `answer` is asked only when the result is called. */
+  private answerer(dialect: Dialect, call: Call, body: unknown): Either.Either<Task["answer"], Problem> {
+    const { answer, seed = 0 } = this.options
+    const { outputTokens } = this.models.get(call.model)?.options ?? this.optionsOf(call.model)
+    return Either.map(
+      attempt(() => Answer.byDefault(call, seed, outputTokens), "Invalid schema"),
+      (fallback) => () => {
+        const own = answer?.({ dialect: dialect.name, model: call.model, prompt: call.prompt, body })
+        return own === undefined ? fallback : Answer.fromAnswer(own, call)
+      }
+    )
+  }
+
+  /** One row of a batch. */
+  private prepare(dialect: Dialect, body: unknown, headers: HeaderMap): Either.Either<Task, Problem> {
+    return Either.flatMap(readCall(dialect, body, headers), (call) => {
+      const { contextWindow = CONTEXT_WINDOW } = this.optionsOf(call.model)
+      const inputTokens = call.segments.reduce((sum, segment) => sum + segment.tokens, 0)
+      if (inputTokens > contextWindow) return Either.left(dialect.contextTooLong(inputTokens, contextWindow))
+      return Either.map(this.answerer(dialect, call, body), (answer) => ({ call, inputTokens, answer }))
+    })
   }
 
   private generate(arrival: Arrival, text: string, headers: HeaderMap): Exchange {
     const { dialect, id, nowMs, record } = arrival
-    const { answer, seed = 0 } = this.options
-    const parsed = attempt(() => {
-      const body: unknown = JSON.parse(text)
-      return Either.map(dialect.parse(body, headers), (call) => ({ body, call }))
-    }, "The request body is not valid JSON").pipe(Either.flatMap((result) => result))
+    const parsed = Either.flatMap(parseJson(text), (body) =>
+      Either.map(readCall(dialect, body, headers), (call) => ({ body, call }))
+    )
     if (Either.isLeft(parsed)) return refuse(arrival, this.tally, parsed.left)
 
     const { body, call } = parsed.right
     const model = this.model(call.model, nowMs)
     record.model = call.model
-    const fallback = attempt(() => Answer.byDefault(call, seed, model.options.outputTokens), "Invalid schema")
-    if (Either.isLeft(fallback)) return refuse(arrival, model.tally, fallback.left)
+    const answer = this.answerer(dialect, call, body)
+    if (Either.isLeft(answer)) return refuse(arrival, model.tally, answer.left)
 
     const fault = this.script.next({
       model: call.model,
@@ -164,17 +256,18 @@ export class Engine {
       modelIndex: model.tally.counts.received
     })
     record.fault = fault?.type
-    return model.take(arrival, call, fault, draw(mix(seed, -1), id), () => {
-      const own = answer?.({ dialect: dialect.name, model: call.model, prompt: call.prompt, body })
-      return own === undefined ? fallback.right : Answer.fromAnswer(own, call)
-    })
+    return model.take(arrival, call, fault, draw(mix(this.options.seed ?? 0, -1), id), answer.right)
+  }
+
+  private optionsOf(name: string): ModelOptions {
+    return { ...this.options, ...given(this.options.models?.[name] ?? {}) }
   }
 
   /** A model is made at its first call, as if it had stood idle since the start. */
   private model(name: string, nowMs: number): Model {
     const known = this.models.get(name)
     if (known !== undefined) return known
-    const options = { ...this.options, ...given(this.options.models?.[name] ?? {}) }
+    const options = this.optionsOf(name)
     const model = new Model(options, this.startMs, this.timeline, this.tally)
     this.models.set(name, model)
     const changes: ReadonlyArray<Change> = [

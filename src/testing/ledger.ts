@@ -19,9 +19,22 @@ export interface Counts extends Readonly<Record<Outcome, number>> {
   readonly takenByOthers: Readonly<Amounts>
 }
 
-/** Counts in all, and for each model that has been called. */
+/** What the Batch APIs were asked to do. Other programs' batches count only in `othersCancelled`. */
+export interface BatchStats {
+  readonly created: number
+  /** Those of `created` that failed as a whole, with no row run. */
+  readonly rejected: number
+  readonly cancelled: number
+  readonly othersCancelled: number
+  /** The rows that have been answered, whether or not their results were fetched. */
+  readonly billed: number
+  readonly usage: Usage
+}
+
+/** Counts of live calls, in all and for each model that has been called, and of batches apart. */
 export interface Stats extends Counts {
   readonly models: Readonly<Record<string, Counts>>
+  readonly batches: BatchStats
 }
 
 /** One call in the log. It holds neither the prompt nor the key. */

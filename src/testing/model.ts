@@ -42,6 +42,8 @@ export const refuse = (arrival: Arrival, tally: Tally, refusal: Refusal, outcome
   }
 }
 
+export const CONTEXT_WINDOW = 200_000
+
 const retryAfter = (waitMs: number) => ({ "retry-after": String(Math.ceil(waitMs / 1000)) })
 
 const tgiOverloaded = JSON.stringify({ error: "Model is overloaded", error_type: "overloaded" })
@@ -95,7 +97,7 @@ export class Model {
   /** `luck`, from 0 to 1, sets the jitter. `answer` is asked only once the call is admitted. */
   take(arrival: Arrival, call: Call, fault: Fault | undefined, luck: number, answer: () => Output): Exchange {
     const { dialect, id, nowMs } = arrival
-    const { contextWindow = 200_000, countCacheReads = false, jitter = 0, limitHeaders = true } = this.options
+    const { contextWindow = CONTEXT_WINDOW, countCacheReads = false, jitter = 0, limitHeaders = true } = this.options
 
     const failure = injected(fault, dialect)
     if (failure !== undefined) {

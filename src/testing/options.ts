@@ -173,6 +173,61 @@ export const ModelOptions = Schema.Struct({
 })
 export type ModelOptions = typeof ModelOptions.Type
 
+/** What goes wrong with the next batch request of its kind. `none` lets a create through. */
+export const BatchFault = Schema.Union(
+  Schema.Struct({ type: Schema.Literal("none") }),
+  Schema.Struct({
+    type: Schema.Literal("lostReply", "failedCreate", "failedPoll"),
+    /** What the client gets. Default `"drop"` for `lostReply`, and 500 for the others. */
+    status: optional(
+      Schema.Union(whole(400, 599), Schema.Literal("drop", "hang")).annotations(
+        expecting('a status from 400 to 599, "drop" or "hang"')
+      )
+    )
+  }),
+  Schema.Struct({
+    type: Schema.Literal("cutResults"),
+    /** True ends the body as if it were whole; false resets the connection. Default false. */
+    cleanly: optional(Schema.Boolean)
+  })
+)
+export type BatchFault = typeof BatchFault.Type
+
+/** A batch that another program makes on the same account. */
+export const OtherBatch = Schema.Struct({
+  dialect: Schema.Literal("anthropic", "openai"),
+  /** Default 1. */
+  requests: optional(whole(1, 100_000)),
+  model: optional(Schema.NonEmptyString)
+})
+export type OtherBatch = typeof OtherBatch.Type
+
+/** How both Batch APIs behave. */
+export const BatchOptions = Schema.Struct({
+  /** How long a batch takes; its rows complete evenly over it. Default 2 seconds. */
+  duration: optional(Span),
+  /** Rows that have not run by then expire. Default 24 hours. */
+  expiry: optional(Span),
+  /** How long a cancelled batch takes to end. Default 500 ms. */
+  cancelDelay: optional(Span),
+  /** Default 100,000 for Anthropic and 50,000 for OpenAI. */
+  maxRequests: optional(whole(1)),
+  /** Of the requests as lines of JSON. Default 256 MB for Anthropic and 200 MB for OpenAI. */
+  maxBytes: optional(whole(1, 256 * 2 ** 20)),
+  /** Anthropic's queue: a create that would pass it gets a 429. Default none. */
+  maxQueuedRequests: optional(whole(1)),
+  /** OpenAI's queue, in input tokens for each model: a batch that would pass it fails. Default none. */
+  maxQueuedTokens: optional(whole(1)),
+  /** The seeded share of rows that fail with a 500. Default 0. */
+  errorRate: optional(Fraction),
+  /** The seeded share of rows that expire. Default 0. */
+  expireRate: optional(Fraction),
+  faults: optional(Schema.Array(BatchFault)),
+  /** Other programs' batches, each made `at` a time since the start, 0 by default. */
+  others: optional(Schema.Array(Schema.Struct({ ...OtherBatch.fields, at: optional(Span) })))
+})
+export type BatchOptions = typeof BatchOptions.Type
+
 /** What an `answer` function is asked. */
 export interface Question {
   readonly dialect: "anthropic" | "openai"
@@ -210,6 +265,7 @@ export const Options = Schema.Struct({
   faults: optional(Schema.Array(Fault)),
   /** Faults that hit a seeded share of calls. */
   faultRates: optional(Schema.Array(Schema.Struct({ rate: Fraction, fault: Fault }))),
+  batch: optional(BatchOptions),
   /** How many of the latest calls `calls` keeps; 0 turns the log off. Default 1,000. */
   log: optional(whole(0)),
   /** A larger request body gets a 413. Default 32 MiB. */

@@ -52,11 +52,14 @@ const send = ({ exchange, writes, receive }: Connection, response: Http.ServerRe
 
 const handle = (engine: Engine, clock: Clock.Clock, request: Http.IncomingMessage, response: Http.ServerResponse) =>
   Effect.gen(function* () {
+    const [path = "", ...query] = (request.url ?? "").split("?")
     const connection = yield* connect(engine, clock, {
       method: request.method ?? "",
-      path: request.url?.split("?")[0] ?? "",
+      origin: `http://${host}:${request.socket.localPort}`,
+      path,
+      query: query.join("?"),
       headers: Record.filter(request.headers, Predicate.isString),
-      body: yield* readBody(request, engine.maxBodyBytes)
+      body: yield* readBody(request, engine.maxBodyBytes(path))
     })
     yield* Effect.ensuring(send(connection, response), Effect.sync(connection.leave))
   }).pipe(

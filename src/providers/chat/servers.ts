@@ -18,6 +18,8 @@ export interface Habits {
   readonly cacheMarks: boolean
   /** Whether its `x-ratelimit-*-requests` headers count by the day. */
   readonly dailyRequests: boolean
+  /** Whether it may offer OpenAI's Batch and Files APIs. */
+  readonly batches: boolean
 }
 
 const usual: Habits = {
@@ -26,7 +28,8 @@ const usual: Habits = {
   maxTemperature: 2,
   asksForUsage: true,
   cacheMarks: false,
-  dailyRequests: false
+  dailyRequests: false,
+  batches: true
 }
 
 const departures: { readonly [S in Server]: Partial<Habits> } = {
@@ -37,9 +40,14 @@ const departures: { readonly [S in Server]: Partial<Habits> } = {
     accounting: { cacheReads: false, combined: "sum" },
     dailyRequests: true
   },
-  openrouter: { accounting: { cacheReads: true, combined: "usage" }, cacheMarks: true },
-  gemini: { accounting: { cacheReads: true, combined: "usage" } },
-  mistral: { accounting: { cacheReads: true, combined: "usage" }, maxTemperature: 1.5, asksForUsage: false },
+  openrouter: { accounting: { cacheReads: true, combined: "usage" }, cacheMarks: true, batches: false },
+  gemini: { accounting: { cacheReads: true, combined: "usage" }, batches: false },
+  mistral: {
+    accounting: { cacheReads: true, combined: "usage" },
+    maxTemperature: 1.5,
+    asksForUsage: false,
+    batches: false
+  },
   other: {}
 }
 

@@ -1,0 +1,36 @@
+/** A whole reply of OpenAI's Responses API, which the results of a batch may hold. It is read as a Chat reply. */
+import type { Decoded } from "../Dialect.js"
+import * as Json from "../json.js"
+import { dialect } from "./decode.js"
+
+const FINISH_REASONS: ReadonlyMap<unknown, string> = new Map([
+  ["max_output_tokens", "length"],
+  ["content_filter", "content_filter"]
+])
+
+export const decodeResponse = (body: unknown): Decoded | undefined => {
+  const { incomplete_details, model, output, usage } = Json.object(body)
+  if (!Array.isArray(output)) return undefined
+  const items = (type: string) => output.map(Json.object).filter((item) => item["type"] === type)
+  const gather = (type: string, list: string, field: string) =>
+    items(type)
+      .flatMap((item) => Json.array(item[list]))
+      .map((part) => Json.text(Json.object(part)[field]) ?? "")
+      .join("")
+  const message = {
+    content: gather("message", "content", "text"),
+    refusal: gather("message", "content", "refusal"),
+    reasoning: gather("reasoning", "summary", "text"),
+    tool_calls: items("function_call").map((call) => ({ id: call["call_id"], function: call }))
+  }
+  const { input_tokens, input_tokens_details, output_tokens } = Json.object(usage)
+  return dialect.decode({
+    model,
+    choices: [{ message, finish_reason: FINISH_REASONS.get(Json.object(incomplete_details)["reason"]) }],
+    usage: {
+      prompt_tokens: input_tokens,
+      completion_tokens: output_tokens,
+      prompt_tokens_details: input_tokens_details
+    }
+  })
+}
