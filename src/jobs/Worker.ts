@@ -2,6 +2,7 @@
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import { Llm } from "../llm/Llm.js"
+import type { Price } from "../llm/Price.js"
 import { type LlmService, makeService } from "../llm/service.js"
 import { shareOf } from "../policies/limiter/share.js"
 import { JobError } from "./JobError.js"
@@ -21,6 +22,8 @@ export interface Options extends Omit<Live.Options, "afterBatches"> {
   readonly deadline?: Duration.DurationInput | undefined
   /** How often a batch is asked about. */
   readonly poll?: Duration.DurationInput | undefined
+  /** The cap on what the job ever spends, over all of its runs. `prices` are as for `Budget.enforce`. */
+  readonly budget?: { readonly usd: number; readonly prices?: Readonly<Record<string, Price>> | undefined } | undefined
   /** Hears what happens to batches, in a line of plain words with no prompt in it. */
   readonly onNews?: ((news: string) => void) | undefined
 }
