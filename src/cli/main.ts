@@ -16,12 +16,13 @@ import { createRequire } from "node:module"
 import { demo } from "./demo.js"
 import { Incomplete, Misuse } from "./exit.js"
 import { mock } from "./mock.js"
+import { plan } from "./plan.js"
 import { run } from "./run.js"
 import * as Screen from "./screen.js"
 
 const { version } = createRequire(import.meta.url)("../../package.json") as { readonly version: string }
 
-const spillway = Command.make("spillway").pipe(Command.withSubcommands([demo, run, mock]))
+const spillway = Command.make("spillway").pipe(Command.withSubcommands([demo, run, plan, mock]))
 
 const environment = Layer.mergeAll(
   NodeFileSystem.layer,

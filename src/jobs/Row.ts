@@ -1,10 +1,11 @@
-/** One line of a job's input, in any of its three forms. */
+/** One row of a job's input: a prompt, a provider's batch line, or fields for a template. */
 import * as Either from "effect/Either"
 import { isRecord } from "effect/Predicate"
 import type { LlmRequest } from "../llm/Request.js"
-import { type Fields, present } from "./fields.js"
+import { type Fields, nameOf, present } from "./fields.js"
 import { fromAnthropic } from "./fromAnthropic.js"
 import { fromOpenAi } from "./fromOpenAi.js"
+import * as Template from "./Template.js"
 
 export type Id = string | number
 
@@ -19,7 +20,7 @@ export interface Row {
 
 /** A line in the neutral form, whose request has yet to be checked. */
 export interface Draft {
-  readonly id: Id
+  readonly id: Id | undefined
   readonly request: Fields
   readonly metadata: unknown
 }
@@ -32,25 +33,25 @@ const isDeeperThan = (levels: number, value: unknown): boolean =>
   value !== null &&
   (levels === 0 || Object.values(value).some((inner) => isDeeperThan(levels - 1, inner)))
 
-/** The parser's own message is left out, because it quotes the line. */
-const objectOf = (text: string): Either.Either<Fields, string> => {
+/** The fields of a line of JSONL. The parser's own message is left out, because it quotes the line. */
+export const objectOf = (text: string): Either.Either<Fields, string> => {
   const parsed = Either.try((): unknown => JSON.parse(text))
   if (text.startsWith("[")) return Either.left("expected an object on each line (JSONL), not a JSON array")
   if (Either.isLeft(parsed)) return Either.left("not valid JSON. Each line must be one whole JSON object")
   if (!isRecord(parsed.right)) return Either.left('expected an object such as {"id": "a", "prompt": "…"}')
   if (isDeeperThan(MAX_DEPTH, parsed.right)) return Either.left(`nested deeper than the limit of ${MAX_DEPTH} levels`)
-  const entries = Object.entries(present(parsed.right)).map(
-    ([key, value]) => [key.trim().toLowerCase(), value] as const
-  )
+  if (Object.keys(parsed.right).every((key) => key === nameOf(key))) return Either.right(parsed.right)
+  const entries = Object.entries(parsed.right).map(([key, value]) => [nameOf(key), value] as const)
   const fields = Object.fromEntries(entries)
   return Object.keys(fields).length === entries.length
     ? Either.right(fields)
     : Either.left("two keys differ only in letter case")
 }
 
-const idOf = ({ custom_id, id: plain }: Fields): Either.Either<Id, string> => {
-  const id = custom_id ?? plain
-  if (id === undefined || id === "") return Either.left("no `id` or `custom_id`")
+const idOf = ({ custom_id, id: plain }: Fields): Either.Either<Id | undefined, string> => {
+  const id = custom_id ?? plain ?? undefined
+  if (id === undefined) return Either.right(undefined)
+  if (id === "") return Either.left("the id is empty")
   if (typeof id === "string") {
     return id.length <= MAX_ID_LENGTH ? Either.right(id) : Either.left(`the id is over ${MAX_ID_LENGTH} characters`)
   }
@@ -63,7 +64,9 @@ const idOf = ({ custom_id, id: plain }: Fields): Either.Either<Id, string> => {
 const requestOf = (fields: Fields): Either.Either<Fields, string> => {
   const { prompt, params, body, url, system, temperature, max_tokens, maxtokens } = fields
   if ([prompt, params, body].filter((form) => form !== undefined).length !== 1) {
-    return Either.left("expected exactly one of `prompt`, `params` (Anthropic) and `body` (OpenAI)")
+    return Either.left(
+      "expected exactly one of `prompt`, `params` (Anthropic) and `body` (OpenAI), or a --prompt template"
+    )
   }
   if (prompt !== undefined) {
     return Either.right(present({ prompt, system, temperature, maxTokens: max_tokens ?? maxtokens }))
@@ -79,8 +82,41 @@ const requestOf = (fields: Fields): Either.Either<Fields, string> => {
   return Either.right(fromOpenAi(body))
 }
 
-/** Reads a line, or says what is wrong with it without quoting it. */
-export const parse = (text: string): Either.Either<Draft, string> =>
-  Either.flatMap(objectOf(text), (fields) =>
-    Either.zipWith(idOf(fields), requestOf(fields), (id, request) => ({ id, request, metadata: fields.metadata }))
+const filled = (template: Template.Template, fields: Fields): Either.Either<Fields, string> =>
+  Either.flatMap(Template.fill(template, fields), (prompt) =>
+    prompt.trim() === "" ? Either.left("the prompt is empty") : Either.right({ prompt })
   )
+
+/**
+ * Reads a line of JSONL, or says what is wrong with it without quoting it. Under a template the fields are data:
+ * one named `temperature` sets nothing.
+ */
+export const fromObject = (fields: Fields, template: Template.Template | undefined): Either.Either<Draft, string> =>
+  Either.zipWith(
+    idOf(fields),
+    template === undefined ? requestOf(present(fields)) : filled(template, fields),
+    (id, request) => ({ id, request, metadata: fields.metadata ?? undefined })
+  )
+
+const trimmed = (cell: unknown): string | undefined => (typeof cell === "string" ? cell.trim() : undefined)
+
+/** A cell that is not a number stays text, so that the check of the request names it. */
+const numberIn = (cell: unknown): unknown => {
+  if (!trimmed(cell)) return undefined
+  return Number.isNaN(Number(cell)) ? cell : Number(cell)
+}
+
+/** Reads a row of a table, in which every value is text and an empty setting is not set. */
+export const fromCells = (cells: Fields, template: Template.Template | undefined): Either.Either<Draft, string> => {
+  const id = idOf({ id: trimmed(cells.custom_id ?? cells.id) })
+  const draft = (id: Id | undefined, request: Fields): Draft => ({ id, request, metadata: cells.metadata || undefined })
+  if (template !== undefined) return Either.zipWith(id, filled(template, cells), draft)
+  if (!trimmed(cells.prompt)) return Either.left("the prompt is empty")
+  const request = present({
+    prompt: cells.prompt,
+    system: cells.system || undefined,
+    temperature: numberIn(cells.temperature),
+    maxTokens: numberIn(cells.max_tokens ?? cells.maxtokens ?? cells["max tokens"])
+  })
+  return Either.map(id, (id) => draft(id, request))
+}

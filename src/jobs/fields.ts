@@ -26,3 +26,7 @@ export const extrasFor = (dialect: string, fields: Fields): Fields | undefined =
   const extras = present(fields)
   return Object.keys(extras).length === 0 ? undefined : { [dialect]: extras }
 }
+
+/** A column's, key's or template field's name, in the form in which names are compared. */
+export const nameOf = (text: string): string =>
+  /^[a-z_]*$/.test(text) ? text : text.trim().replace(/\s+/g, " ").toLowerCase().normalize()

@@ -3,7 +3,7 @@ import { FileSystem } from "@effect/platform/FileSystem"
 import * as Chunk from "effect/Chunk"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
-import { Buffer } from "node:buffer"
+import { Buffer, isUtf8 } from "node:buffer"
 import { atLine, because, type JobError } from "./JobError.js"
 
 export interface Line {
@@ -18,6 +18,8 @@ export interface Line {
 }
 
 export const MEBIBYTE = 1024 * 1024
+/** The largest request that Anthropic takes. */
+export const MAX_LINE_BYTES: number = 32 * MEBIBYTE
 const LINE_FEED = 0x0a
 
 /** Fails as soon as a line passes `maxBytes`, without reading the rest of it. */
@@ -60,6 +62,25 @@ export const split = <R>(
       Stream.flattenChunks,
       Stream.concat(Stream.suspend(() => (size === 0 ? Stream.empty : Stream.succeed(cut(false)))))
     )
+  })
+
+export interface TextLine extends Pick<Line, "number" | "offset"> {
+  readonly text: string
+}
+
+/** It drops a byte order mark. */
+const utf8 = new TextDecoder()
+
+/** The lines of an input file, which must be UTF-8. */
+export const textLines = <R>(
+  bytes: Stream.Stream<Uint8Array, JobError, R>,
+  file: string
+): Stream.Stream<TextLine, JobError, R> =>
+  Stream.mapChunksEffect(split(bytes, file, MAX_LINE_BYTES), (lines) => {
+    const broken = Chunk.toReadonlyArray(lines).find(({ bytes }) => !isUtf8(bytes))
+    return broken === undefined
+      ? Effect.succeed(Chunk.map(lines, ({ number, offset, bytes }) => ({ number, offset, text: utf8.decode(bytes) })))
+      : atLine(file, broken.number, "not UTF-8 text. Save the file as UTF-8")
   })
 
 export const bytesOf = (file: string): Stream.Stream<Uint8Array, JobError, FileSystem> =>

@@ -1,0 +1,165 @@
+/** `spillway plan`: what a job would cost and how long it would take, with nothing sent. */
+import * as Args from "@effect/cli/Args"
+import * as Command from "@effect/cli/Command"
+import * as Options from "@effect/cli/Options"
+import * as HttpClient from "@effect/platform/HttpClient"
+import * as Console from "effect/Console"
+import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
+import * as Layer from "effect/Layer"
+import * as Redacted from "effect/Redacted"
+import { bytesOf } from "../jobs/lines.js"
+import * as Plan from "../jobs/plan.js"
+import * as Window from "../jobs/Window.js"
+import { Llm } from "../llm/Llm.js"
+import * as Tier from "../policies/Tier.js"
+import * as Anthropic from "../providers/Anthropic.js"
+import * as OpenAi from "../providers/OpenAi.js"
+import { Misuse, misuse } from "./exit.js"
+import * as Flags from "./flags.js"
+import * as Money from "./money.js"
+import type * as Stack from "./stack.js"
+import * as Text from "./text.js"
+
+const model: Flags.Value<Stack.Model> = {
+  placeholder: "PROVIDER:MODEL",
+  expected: "anthropic:<model> or openai:<model>",
+  read: (text) => {
+    const [, provider, model] = /^(\w+):(\S+)$/.exec(text) ?? []
+    return (provider === "anthropic" || provider === "openai") && model !== undefined ? { provider, model } : undefined
+  }
+}
+
+const tier: Flags.Value<Tier.Name> = {
+  placeholder: "NAME",
+  expected: `the name of a tier (${Object.keys(Tier.presets).join(", ")})`,
+  read: (text) => (Tier.isName(text) ? text : undefined)
+}
+
+const text = (placeholder: string): Flags.Value<string> => ({ placeholder, expected: "text", read: (text) => text })
+
+const flags = {
+  input: Args.text({ name: "input" }).pipe(Args.withDescription("A JSONL, CSV or TSV file.")),
+  target: Flags.required("model", model, "anthropic:<model> or openai:<model>."),
+  prompt: Flags.optional("prompt", text("TEMPLATE"), 'Makes each prompt from a row: "Tag: {{review}}".'),
+  maxTokens: Flags.optional("max-tokens", Flags.count, "The most output tokens, for rows that give none."),
+  outputTokens: Flags.optional(
+    "output-tokens",
+    Flags.count,
+    `The expected length of a reply. ${Plan.GUESSED_OUTPUT_TOKENS} by default.`
+  ),
+  tier: Flags.optional("tier", tier, `The account's limits, as ${tier.expected}.`),
+  limits: Flags.limits("The account's"),
+  deadline: Flags.optional("deadline", Flags.duration, "How soon the job must be done."),
+  window: Flags.optional("window", text("FROM-TO"), "The hours in which it may run, such as 22:00-06:00."),
+  timezone: Flags.optional("timezone", text("ZONE"), "The window's time zone. The system's by default."),
+  prices: Flags.repeated("price", Money.price, "The model's dollars for a million input and output tokens."),
+  json: Options.boolean("json").pipe(Options.withDescription("Print the plan as JSON."))
+}
+
+const offline = Layer.succeed(
+  HttpClient.HttpClient,
+  HttpClient.make(() => Effect.dieMessage("A plan sends nothing"))
+)
+
+/** The provider's own account of how it counts and charges. */
+const routeOf = (target: Stack.Model, prices: ReadonlyArray<Money.NamedPrice>) => {
+  const provider = (target.provider === "anthropic" ? Anthropic : OpenAi).layer({
+    model: target.model,
+    apiKey: Redacted.make("unused"),
+    price: Money.priceOf(prices, target)
+  })
+  return Money.check({ budget: undefined, prices }).pipe(
+    Effect.zipRight(Effect.map(Llm, ({ handler }) => handler.routes[0])),
+    Effect.provide(Layer.provide(provider, offline))
+  )
+}
+
+const windowOf = (
+  text: string | undefined,
+  zone: string | undefined
+): Either.Either<Window.Window | undefined, Misuse> => {
+  if (text !== undefined) return Either.mapLeft(Window.parse(text, zone), (message) => new Misuse({ message }))
+  return zone === undefined
+    ? Either.right(undefined)
+    : Either.left(new Misuse({ message: "--timezone needs --window" }))
+}
+
+const UNITS = { rpm: "requests", itpm: "input tokens", otpm: "output tokens", tpm: "tokens" }
+
+const boundBy = ({ limit, perMinute }: Plan.Pace): string => `${Text.number(perMinute)} ${UNITS[limit]} a minute`
+
+const dollars = (usd: number): string =>
+  usd.toLocaleString("en-US", { style: "currency", currency: "USD", maximumFractionDigits: usd < 1 ? 4 : 2 })
+
+const table = ({ expected, worst }: Plan.Plan, windowed: boolean): Array<string> => {
+  const line = (label: string, left: string, right: string) => label.padEnd(16) + left.padStart(15) + right.padStart(17)
+  const row = (label: string, cell: (scenario: Plan.Scenario) => string | false | undefined): Array<string> => {
+    const value = cell(expected)
+    return value ? [line(label, value, (worst && cell(worst)) || "no cap")] : []
+  }
+  const caches = expected.usage.cacheWriteTokens > 0
+  const span = (ms: number | undefined) => (ms === undefined ? "over a year" : Text.time(ms))
+  return [
+    line("", "Expected", "Worst case"),
+    ...row("Input tokens", ({ usage }) => Text.number(usage.inputTokens)),
+    ...row("Cache writes", ({ usage }) => caches && Text.number(usage.cacheWriteTokens)),
+    ...row("Cache reads", ({ usage }) => caches && Text.number(usage.cacheReadTokens)),
+    ...row("Output tokens", ({ usage }) => Text.number(usage.outputTokens)),
+    ...row("Cost, live", ({ usd }) => usd && dollars(usd.live)),
+    ...row("Cost, batch", ({ usd }) => usd && dollars(usd.batch)),
+    ...row("Time, live", ({ time }) => time && span(time.runningMs)),
+    ...row("With the window", ({ time }) => windowed && time && span(time.elapsedMs))
+  ]
+}
+
+const deadlineNotes = ({ expected, worst, availableMs }: Plan.Plan): Array<string> => {
+  if (availableMs === undefined) return []
+  const verdict = ({ meetsDeadline, lowestTier }: Plan.Scenario): string =>
+    (meetsDeadline === undefined ? "" : `these limits ${meetsDeadline ? "meet" : "miss"} it; `) +
+    (lowestTier === undefined ? "no published tier meets it" : `the lowest tier that meets it is ${lowestTier}`)
+  return [
+    `The deadline leaves ${Text.time(availableMs)} to run in.`,
+    `  Expected: ${verdict(expected)}.`,
+    ...(worst === undefined ? [] : [`  Worst case: ${verdict(worst)}.`])
+  ]
+}
+
+const describe = (plan: Plan.Plan, { route, outputTokens, window }: Plan.Options): string => {
+  const { expected, worst, tiers } = plan
+  const guess = `${Text.number(outputTokens ?? Plan.GUESSED_OUTPUT_TOKENS)} tokens`
+  return [
+    `${Text.rows(plan.rows)} on ${route.provider}:${route.model}. Nothing was sent.`,
+    "",
+    ...table(plan, window !== undefined),
+    "",
+    expected.time === undefined
+      ? "Give --tier, or limits such as --rpm, for the time on your account."
+      : `The limit that binds is ${boundBy(expected.time)}.`,
+    ...deadlineNotes(plan),
+    ...tiers.map((tier) => `On tier ${tier.name}: ${Text.time(tier.runningMs)}, bound by ${boundBy(tier)}.`),
+    "",
+    ...(expected.usd === undefined
+      ? [`No price is known for ${route.model}. Add --price ${route.model}=IN/OUT in dollars a million tokens.`]
+      : []),
+    `Input is estimated from the text. A reply is taken to be ${guess}, or its cap if lower (--output-tokens).`,
+    worst === undefined
+      ? "Give --max-tokens for a worst case: some rows have no cap on their reply."
+      : "In the worst case every reply reaches its cap (--max-tokens) and nothing is read from a cache."
+  ].join("\n")
+}
+
+export const plan = Command.make("plan", flags, (given) =>
+  Effect.gen(function* () {
+    const { input: name, prompt, maxTokens, target, prices } = given
+    const window = yield* windowOf(given.window, given.timezone)
+    const route = yield* routeOf(target, prices)
+    const options = { ...given, route, window }
+    const plan = yield* Plan.make({ name, bytes: bytesOf(name), prompt, maxTokens }, options)
+    yield* Console.log(
+      given.json
+        ? JSON.stringify({ model: route.name, ...plan }, (_, value: unknown) => value ?? null, 2)
+        : Text.printable(describe(plan, options))
+    )
+  }).pipe(Effect.mapError(misuse))
+).pipe(Command.withDescription("Work out a job's tokens, cost and time, with nothing sent."))

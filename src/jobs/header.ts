@@ -1,0 +1,83 @@
+/** Finds a table's header and delimiter among its first lines, by looking for the columns that the job needs. */
+import { parse } from "csv-parse/sync"
+import * as Either from "effect/Either"
+import { nameOf } from "./fields.js"
+import { type Template, unknownField } from "./Template.js"
+
+export interface Header {
+  readonly line: number
+  readonly delimiter: string
+  /** Empty for a column with no name. */
+  readonly names: ReadonlyArray<string>
+}
+
+export interface Problem {
+  readonly line: number
+  readonly problem: string
+}
+
+/** How far down the file the header may be. */
+export const HEADER_LINES = 50
+
+/** Quotes in the middle of a cell are text, as in `5" nail`. Blank and short rows are judged by the reader. */
+export const dialect = { record_delimiter: "\n", relax_quotes: true, relax_column_count: true } as const
+
+/** No text holds the first, so it wins for a table of one column, whose commas are then text. */
+const DELIMITERS = ["\u001f", ",", ";", "\t", "|"]
+const DECLARED = /^"?sep=(.)"?[,;\t ]*$/im
+
+/** The columns that are read whatever the template. */
+const ALWAYS_READ = ["id", "custom_id"]
+
+/** How many lines of the file a record takes. */
+export const heightOf = (cells: ReadonlyArray<string>): number =>
+  cells.reduce((height, cell) => (cell.includes("\n") ? height + cell.split("\n").length - 1 : height), 1)
+
+const filled = ({ names }: Header): number => names.filter((name) => name !== "").length
+
+const candidates = (head: string, delimiter: string): Array<Header> => {
+  let next = 1
+  return parse(head, { ...dialect, delimiter, skip_records_with_error: true, to: HEADER_LINES })
+    .map((cells) => {
+      const line = next
+      next += heightOf(cells)
+      return { line, delimiter, names: cells.map(nameOf) }
+    })
+    .filter((row) => filled(row) > 0 && !row.names[0]?.startsWith("sep="))
+}
+
+/** The first of the highest. */
+const best = (rows: ReadonlyArray<Header>, score: (row: Header) => number): Header | undefined =>
+  rows.toSorted((a, b) => score(b) - score(a))[0]
+
+/** `head` is the start of the file. With no template, the column to find is `prompt`. */
+export const findHeader = (head: string, template: Template | undefined): Either.Either<Header, Problem> => {
+  const wanted = template?.fields ?? ["prompt"]
+  const found = ({ names }: Header): number => wanted.filter((name) => names.includes(name)).length
+  const declared = DECLARED.exec(head.trimStart().split("\n", 1).join(""))?.[1]
+  const readings = (declared === undefined ? DELIMITERS : [declared]).map((delimiter) => candidates(head, delimiter))
+
+  // A title is narrower than its table. Below a row that is as wide, a wanted name is only a value.
+  const belowTitles = (rows: ReadonlyArray<Header>): ReadonlyArray<Header> =>
+    rows.filter((row, at) => rows.slice(0, at).every((above) => filled(above) < Math.max(3, filled(row))))
+  const possible = readings.flatMap(belowTitles).toSorted((a, b) => a.line - b.line)
+  const first = best(possible, found)
+  if (first === undefined) return Either.left({ line: 1, problem: "no header row, or a quote in it is never closed" })
+
+  // A title may itself be a wanted name, and then the wider row under it is the header.
+  const nextLine = possible.find(({ line }) => line > first.line)?.line ?? first.line
+  const lastLine = filled(first) === 1 || found(first) === 0 ? nextLine : first.line
+  const rivals = possible.filter((row) => row.line <= lastLine && found(row) === found(first))
+  const header = best(rivals, filled) ?? first
+
+  const { line, names } = header
+  const missing = wanted.find((name) => !names.includes(name))
+  if (missing !== undefined) {
+    const noPrompt = 'no `prompt` column. Add one, or give a template such as --prompt "Tag: {{review}}"'
+    return Either.left({ line, problem: template === undefined ? noPrompt : unknownField(missing, names) })
+  }
+  const twice = [...wanted, ...ALWAYS_READ].find((name) => names.indexOf(name) !== names.lastIndexOf(name))
+  return twice === undefined
+    ? Either.right(header)
+    : Either.left({ line, problem: `two columns are named \`${twice}\`` })
+}

@@ -1,0 +1,107 @@
+/** The records of a CSV or TSV file, each with the line on which it starts. */
+import { CsvError, Parser } from "csv-parse"
+import * as Chunk from "effect/Chunk"
+import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
+import { constVoid } from "effect/Function"
+import * as Stream from "effect/Stream"
+import type { Fields } from "./fields.js"
+import { dialect, findHeader, type Header, HEADER_LINES, heightOf } from "./header.js"
+import { atLine, type JobError } from "./JobError.js"
+import { MAX_LINE_BYTES, MEBIBYTE, type TextLine } from "./lines.js"
+import type { Template } from "./Template.js"
+
+/** A row before it is understood: its fields by name, or what is wrong with it. */
+export interface Entry {
+  readonly line: number
+  readonly fields: Either.Either<Fields, string>
+}
+
+const UNCLOSED = 'a quote is not closed. Inside a quoted cell, write a quote as ""'
+const TOO_LONG = `a row is longer than the limit of ${MAX_LINE_BYTES / MEBIBYTE} MiB, or its quote is not closed`
+
+/** Every kind of line ending becomes a line feed, in cells too, so that saving on another system changes no row. */
+const textOf = (lines: Iterable<TextLine>): string =>
+  Array.from(lines, ({ text }) => `${text}\n`)
+    .join("")
+    .replace(/\r\n?/g, "\n")
+
+/** A stray opening quote would otherwise swallow the rows up to the next quote. */
+const isWellQuoted = (cell: string, raw: string): boolean =>
+  !cell.includes("\n") || raw.includes(`"${cell.replaceAll('"', '""')}"`)
+
+const isBlank = (cell: string): boolean => cell.trim() === ""
+
+const fieldsUnder = ({ names }: Header): ((cells: ReadonlyArray<string>, raw: string) => Entry["fields"]) => {
+  const width = names.findLastIndex((name) => name !== "") + 1
+  return (cells, raw) => {
+    if (!cells.every((cell) => isWellQuoted(cell, raw))) return Either.left(UNCLOSED)
+    if (cells.length < width || !cells.slice(width).every(isBlank)) {
+      const advice = "Put quotes around a cell that holds the delimiter or a line break"
+      return Either.left(`the header has ${width} columns and this row has ${cells.length}. ${advice}`)
+    }
+    return Either.right(
+      Object.fromEntries(names.map((name, at) => [name, cells[at]] as const).filter(([name]) => name))
+    )
+  }
+}
+
+const recordsUnder = <R>(
+  header: Header,
+  lines: Stream.Stream<TextLine, JobError, R>,
+  file: string
+): Stream.Stream<Entry, JobError, R> =>
+  Stream.suspend(() => {
+    const fieldsOf = fieldsUnder(header)
+    const entries: Array<Entry> = []
+    let line = header.line
+    const parser = new Parser({
+      ...dialect,
+      delimiter: header.delimiter,
+      from_line: header.line,
+      max_record_size: MAX_LINE_BYTES,
+      raw: true,
+      // With `raw`, the library wraps each record, which its types do not say.
+      on_record: (wrapped: unknown) => {
+        const { record, raw } = wrapped as { readonly record: ReadonlyArray<string>; readonly raw: string }
+        if (line > header.line && !record.every(isBlank)) entries.push({ line, fields: fieldsOf(record, raw) })
+        line += heightOf(record)
+        return null
+      }
+    }).on("error", constVoid)
+
+    // The parser's own messages quote the file.
+    const step = (send: (done: (error?: Error | null) => void) => void) =>
+      Effect.async<Chunk.Chunk<Entry>, JobError>((resume) =>
+        send((error) => {
+          const tooLong = error instanceof CsvError && error.code === "CSV_MAX_RECORD_SIZE"
+          resume(
+            error
+              ? Effect.fail(atLine(file, line, tooLong ? TOO_LONG : UNCLOSED))
+              : Effect.succeed(Chunk.unsafeFromArray(entries.splice(0)))
+          )
+        })
+      )
+    return Stream.concat(
+      Stream.mapChunksEffect(lines, (chunk) => step((done) => parser.write(textOf(chunk), done))),
+      Stream.flattenChunks(Stream.fromEffect(step((done) => parser.end(done))))
+    )
+  })
+
+/** Leaves out whatever is above the header, and blank rows. It reads the first lines twice. */
+export const records = <R>(
+  lines: Stream.Stream<TextLine, JobError, R>,
+  file: string,
+  template: Template | undefined
+): Stream.Stream<Entry, JobError, R> =>
+  lines.pipe(
+    Stream.takeUntil(({ number, offset }) => number >= HEADER_LINES || offset > MEBIBYTE),
+    Stream.runCollect,
+    Effect.map((head) =>
+      Either.match(findHeader(textOf(head), template), {
+        onLeft: ({ line, problem }) => Stream.fail(atLine(file, line, problem)),
+        onRight: (header) => recordsUnder(header, lines, file)
+      })
+    ),
+    Stream.unwrap
+  )
