@@ -22,13 +22,13 @@ const resilient = (limits?: RateLimit.Options) =>
   )
 
 const models = {
-  production: Anthropic.layer({ model: "claude-sonnet-4-5" }).pipe(
+  production: Anthropic.layer({ model: "claude-sonnet-5-5" }).pipe(
     resilient(),
-    Fallback.to(Anthropic.layer({ model: "claude-haiku-4-5" }).pipe(resilient())),
+    Fallback.to(Anthropic.layer({ model: "claude-haiku-5-5" }).pipe(resilient())),
     Layer.provide(FetchHttpClient.layer)
   ),
   // A ceiling leaves the rest of a shared key to production.
-  staging: Anthropic.layer({ model: "claude-haiku-4-5" }).pipe(
+  staging: Anthropic.layer({ model: "claude-haiku-5-5" }).pipe(
     resilient({ rpm: 30 }),
     Layer.provide(FetchHttpClient.layer)
   ),

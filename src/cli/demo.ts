@@ -29,12 +29,6 @@ const provider: Simulator.Options = {
 /** Quicker than the defaults, to fit in a few seconds. */
 const breaker: Stack.Options["breaker"] = { window: 10, cooldown: "1 second" }
 
-/** Made up, like the provider. */
-const prices = [
-  { name: primary.model, price: { input: 3, output: 15 } },
-  { name: fallback.model, price: { input: 1, output: 5 } }
-]
-
 export const demo = Command.make("demo", {}, () =>
   Effect.gen(function* () {
     const fs = yield* FileSystem
@@ -52,7 +46,7 @@ export const demo = Command.make("demo", {}, () =>
     )
     const news = News.make()
     const { attemptFailed } = news
-    const stack = Stack.layer({ primary, fallbacks: [fallback], simulated: true, prices, breaker, attemptFailed })
+    const stack = Stack.layer({ primary, fallbacks: [fallback], simulated: true, breaker, attemptFailed })
     yield* Effect.provide(watch(job, news), Layer.orDie(Layer.provide(stack, Simulator.layer(provider))))
     Screen.print(
       "",
