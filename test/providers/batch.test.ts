@@ -213,3 +213,24 @@ it.effect("stops at a list that never moves on", () =>
     expect(yield* Effect.flip(all(client.list))).toMatchObject({ reason: "malformed" })
   }).pipe(answering(() => json({ data: [{ id: "b", created_at: 1 }], has_more: true })))
 )
+
+it.effect("fails results that stop between two lines, and does not follow results_url", () => {
+  const urls: Array<string> = []
+  const batch = {
+    id: "b",
+    created_at: "2026-01-01T00:00:00Z",
+    processing_status: "ended",
+    request_counts: { expired: 2 },
+    results_url: "http://127.0.0.1:2/results"
+  }
+  return Effect.gen(function* () {
+    const client = yield* batchOf(anthropic())
+    expect(yield* Effect.flip(all(client.results("b")))).toMatchObject({ reason: "cut", detail: "1 of 2 results came" })
+    expect(urls.at(-1)).toBe("http://127.0.0.1:1/v1/messages/batches/b/results")
+  }).pipe(
+    answering(({ href }) => {
+      urls.push(href)
+      return json(href.endsWith("/results") ? { custom_id: "a", result: { type: "expired" } } : batch)
+    })
+  )
+})

@@ -254,7 +254,10 @@ it.effect("a failure reports its headers, and quotes neither key nor prompt", ()
     const headers = { "x-ratelimit-limit-tokens": "9", "x-ratelimit-remaining-tokens": "0", "x-request-id": "r1" }
     const response = json({ error: { message: `${KEY} sent ${prompt}`, code: KEY } }, 429, headers)
     const { error, signals } = yield* exchange(openAi(), response, { prompt })
-    expect(signals.slice(1)).toMatchObject([{ _tag: "Headers", accepted: false, readings: { tokens: { limit: 9 } } }])
+    expect(signals.slice(1)).toMatchObject([
+      { _tag: "Headers", accepted: false, readings: { tokens: { limit: 9 } } },
+      { _tag: "Ended" }
+    ])
     expect(error).toMatchObject({ detail: "[…] sent […]", code: "[…]", requestId: "r1", limits: ["tokens"] })
   })
 )

@@ -81,7 +81,10 @@ export const exchange = (adapter: Adapter, response: Response, request: LlmReque
         caller: yield* CurrentCaller,
         history: { startedAtMs: 0, attempts: 0, sentForMs: 0, delivered: false, givenUpOn: undefined },
         timeouts: {},
-        notify: (signal) => signals.push(signal),
+        clock: yield* Effect.clock,
+        handOverAtMs: undefined,
+        listeners: { first: { notify: (signal) => signals.push(signal) }, rest: undefined },
+        tolls: [],
         check: undefined
       })
     )
