@@ -6,7 +6,7 @@ export interface Placed {
 }
 
 export class Heap<A extends Placed> {
-  private readonly items: Array<A> = []
+  private items: Array<A> = []
 
   constructor(private readonly before: (a: A, b: A) => boolean) {}
 
@@ -27,6 +27,8 @@ export class Heap<A extends Placed> {
       this.reorder(last)
     }
     item.place = -1
+    // Popping never gives the array's room back.
+    if (this.items.length === 0) this.items = []
   }
 
   /** Moves a member whose key has changed. */

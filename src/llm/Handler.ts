@@ -38,7 +38,9 @@ export const enter = (handler: Handler, invocation: Invocation): Effect.Effect<R
   const wanted = request.maxTokens ?? defaultMaxTokens
   const maxTokens = wanted === undefined ? undefined : Math.min(wanted, maxOutputTokens)
   return handler.run(
-    maxTokens === request.maxTokens ? invocation : { ...invocation, request: { ...request, maxTokens } }
+    maxTokens === request.maxTokens
+      ? invocation
+      : { ...invocation, request: { ...request, maxTokens }, defaulted: request.maxTokens === undefined }
   )
 }
 

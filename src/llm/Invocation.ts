@@ -60,6 +60,8 @@ export interface Invocation {
   readonly timeouts: Timeouts
   /** @internal Set while another route stands behind this one: the time by which to stop waiting and hand over. */
   readonly handOverAtMs: number | undefined
+  /** @internal The request's `maxTokens` is a route's default, which a policy may lower, and not the caller's choice. */
+  readonly defaulted?: boolean
   /** @internal Innermost first. */
   readonly listeners: Listeners
   /** @internal Innermost first. */

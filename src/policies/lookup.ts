@@ -24,13 +24,19 @@ export const make = <A extends object, I, R>(
   Effect.map(Effect.context<R>(), (context) => {
     const invalid = (problem: string) => new InvalidRequest({ route, detail: `${owner}: ${problem}` })
     const isEffect = (found: unknown): found is Effect.Effect<object | undefined, unknown, R> => Effect.isEffect(found)
-    const decode = Schema.decodeUnknownEither(schema)
-    const resolve = (tenant: string, found: Readonly<Record<string, unknown>>) =>
-      Either.mapLeft(
-        decode(
-          Record.map(figures, (figure, name) => found[name] ?? (typeof figure === "function" ? figure(tenant) : figure))
-        ),
-        (error) => invalid(`the tenant's ${describeIssue(error)}`)
+    const check = (figures: unknown) =>
+      Either.mapLeft(Schema.decodeUnknownEither(schema)(figures, { onExcessProperty: "error" }), (error) =>
+        invalid(`the tenant's ${describeIssue(error)}`)
+      )
+    // What was found is checked on its own too, since a misspelt name would otherwise mean no limit.
+    const resolve = (tenant: string, found: unknown) =>
+      Either.flatMap(check(found ?? {}), (given) =>
+        check(
+          Record.map(
+            figures,
+            (figure, name) => Reflect.get(given, name) ?? (typeof figure === "function" ? figure(tenant) : figure)
+          )
+        )
       )
     if (lookup === undefined && Object.values(figures).every((figure) => typeof figure !== "function")) {
       const same = resolve("", {})
@@ -42,7 +48,7 @@ export const make = <A extends object, I, R>(
         return isEffect(found) ? found : Effect.succeed(found)
       }).pipe(
         Effect.provide(context),
-        Effect.map((found) => resolve(tenant, { ...found })),
+        Effect.map((found) => resolve(tenant, found)),
         Effect.catchAllCause((cause) =>
           Effect.zipRight(
             Effect.logError(`${owner}: a tenant's lookup failed`, cause),

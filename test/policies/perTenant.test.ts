@@ -129,3 +129,19 @@ it.effect.each<[object, string]>([
     expect(Cause.pretty(Cause.fail(error))).toContain(name)
   )
 )
+
+it.effect("a provider's default maxTokens is lowered to fit, not refused", () =>
+  Effect.map(ask(), (reply) => expect(reply.text).toBe("100")).pipe(
+    using(
+      fake("a", ({ request }) => say(String(request.maxTokens)), { capacity: { defaultMaxTokens: 4096 } }).layer.pipe(
+        RateLimit.perTenant({ tpm: 400 })
+      )
+    )
+  )
+)
+
+it.effect.each([{ rmp: 5 }, 5])("a lookup that gives %j is an error, not an exemption", (found) =>
+  Effect.map(Effect.flip(as("acme")), (error) => expect(error._tag).toBe("InvalidRequest")).pipe(
+    using(fake("a").layer.pipe(RateLimit.perTenant(() => found as never)))
+  )
+)

@@ -105,9 +105,9 @@ export class TenantVisit implements Visit<Reply, LlmError, never>, Listener {
 
   private maxTokensUnder({ tpm }: Tenant.Limits): number | undefined {
     const { maxTokens } = this.invocation.request
-    if (maxTokens !== undefined || tpm === Infinity) return maxTokens
+    if ((maxTokens !== undefined && !this.invocation.defaulted) || tpm === Infinity) return maxTokens
     const largest = this.post.inner.routes.map(({ capacity }) => capacity.maxOutputTokens ?? Infinity)
-    return Math.min(DEFAULT_MAX_TOKENS, Math.ceil(DEFAULT_SHARE * tpm), ...largest)
+    return Math.min(maxTokens ?? DEFAULT_MAX_TOKENS, Math.ceil(DEFAULT_SHARE * tpm), ...largest)
   }
 
   private reserve(limits: Tenant.Limits): Effect.Effect<Decision<LlmError>> {
