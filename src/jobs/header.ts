@@ -7,6 +7,8 @@ import { type Template, unknownField } from "./Template.js"
 export interface Header {
   readonly line: number
   readonly delimiter: string
+  /** Whether a space follows its delimiters, as in `id, review`. Such spaces are then not part of any cell. */
+  readonly spaced: boolean
   /** Empty for a column with no name. */
   readonly names: ReadonlyArray<string>
 }
@@ -36,12 +38,13 @@ export const heightOf = (cells: ReadonlyArray<string>): number =>
 const filled = ({ names }: Header): number => names.filter((name) => name !== "").length
 
 const candidates = (head: string, delimiter: string): Array<Header> => {
+  const lines = head.split("\n", HEADER_LINES)
   let next = 1
-  return parse(head, { ...dialect, delimiter, skip_records_with_error: true, to: HEADER_LINES })
+  return parse(head, { ...dialect, delimiter, ltrim: true, skip_records_with_error: true, to: HEADER_LINES })
     .map((cells) => {
       const line = next
       next += heightOf(cells)
-      return { line, delimiter, names: cells.map(nameOf) }
+      return { line, delimiter, spaced: lines[line - 1]?.includes(`${delimiter} `) ?? false, names: cells.map(nameOf) }
     })
     .filter((row) => filled(row) > 0 && !row.names[0]?.startsWith("sep="))
 }

@@ -40,9 +40,11 @@ const fieldsUnder = ({ names }: Header): ((cells: ReadonlyArray<string>, raw: st
       const advice = "Put quotes around a cell that holds the delimiter or a line break"
       return Either.left(`the header has ${width} columns and this row has ${cells.length}. ${advice}`)
     }
-    return Either.right(
-      Object.fromEntries(names.map((name, at) => [name, cells[at]] as const).filter(([name]) => name))
-    )
+    const fields: Record<string, unknown> = {}
+    names.forEach((name, at) => {
+      if (name !== "") fields[name] = cells[at]
+    })
+    return Either.right(fields)
   }
 }
 
@@ -58,6 +60,7 @@ const recordsUnder = <R>(
     const parser = new Parser({
       ...dialect,
       delimiter: header.delimiter,
+      ltrim: header.spaced,
       from_line: header.line,
       max_record_size: MAX_LINE_BYTES,
       raw: true,

@@ -24,6 +24,7 @@ describe("tables", () => {
     "BOM and CRLF": '\uFEFFid,review\r\na,"שלום, 漢;\r\n""x"""\r\nb,5" nail',
     CR: 'id,review\ra,"שלום, 漢;\r""x"""\rb,5" nail\r',
     semicolons: ' ID ;REVIEW;\n a ;"שלום, 漢;\n""x""";\n;;\n\nb;5" nail;\n',
+    "spaces after commas": '"id", "review"\na, "שלום, 漢;\n""x"""\n\nb, 5" nail\n',
     tabs: 'Review\tcustom_id\n"שלום, 漢;\n""x"""\ta\n5" nail\tb\n',
     "sep=": 'sep=^\nid^review\na^"שלום, 漢;\n""x"""\nb^5" nail\n',
     titles: 'Reviews, March\n"Two\nlines",\n\nid,review\na,"שלום, 漢;\n""x"""\nb,5" nail\n',
