@@ -37,17 +37,23 @@ export const demo = Command.make("demo", {}, () =>
     const folder = yield* Effect.mapError(fs.makeTempDirectoryScoped({ prefix: "spillway-" }), misuse)
     const files = { input: path.join(folder, "reviews.jsonl"), out: path.join(folder, "results.jsonl") }
     yield* Effect.mapError(fs.writeFileString(files.input, Sample.jsonl), misuse)
-    const job = yield* Effect.mapError(Job.open({ ...files, maxTokens: 20, simulated: true }), misuse)
+    const job = yield* Effect.mapError(
+      Effect.flatMap(Job.check({ ...files, maxTokens: 20, simulated: true }), Job.load),
+      misuse
+    )
 
     Screen.print(
-      `Tagging ${Text.number(job.tally.rows)} reviews on a simulated provider, with no key and no network.`,
+      `Tagging ${Text.number(job.progress.rows)} reviews on a simulated provider, with no key and no network.`,
       "Spillway is told no limits. The provider will throttle it, then go down.",
       ""
     )
     const news = News.make()
     const { attemptFailed } = news
     const stack = Stack.layer({ primary, fallbacks: [fallback], simulated: true, breaker, attemptFailed })
-    yield* Effect.provide(watch(job, news), Layer.orDie(Layer.provide(stack, Simulator.layer(provider))))
+    yield* Effect.provide(
+      watch(job, news, { mode: "live" }),
+      Layer.orDie(Layer.provide(stack, Simulator.layer(provider)))
+    )
     Screen.print(
       "",
       "Now with your own file (add --simulate to rehearse it):",

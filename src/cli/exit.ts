@@ -8,6 +8,9 @@ export class Misuse extends Data.TaggedError("Misuse")<{ readonly message: strin
 /** Exit 1: rows failed or are still to do. The summary has said why. */
 export class Incomplete extends Data.TaggedError("Incomplete") {}
 
+/** Exit 1: the job could not be started, through no fault of the command. */
+export class Halted extends Data.TaggedError("Halted")<{ readonly message: string }> {}
+
 const describe = (error: ConfigError.ConfigError): string => {
   if (ConfigError.isAnd(error) || ConfigError.isOr(error)) return `${describe(error.left)}; ${describe(error.right)}`
   const name = error.path.join(".")

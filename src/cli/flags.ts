@@ -27,6 +27,14 @@ export const port: Value<number> = numeric("a port from 0 to 65535", (n) => Numb
 
 export const path: Value<string> = { placeholder: "FILE", expected: "a file's name", read: (text) => text || undefined }
 
+export const name: Value<string> = { placeholder: "NAME", expected: "a name", read: (text) => text || undefined }
+
+export const text = (placeholder: string): Value<string> => ({ placeholder, expected: "text", read: (text) => text })
+
+export const database: Value<string> = { ...path, placeholder: "FILE|URL", expected: "a file or a postgres:// URL" }
+
+export const share: Value<number> = numeric("a number above 0 and up to 1", (n) => n > 0 && n <= 1)
+
 export const url: Value<string> = {
   placeholder: "URL",
   expected: "an http:// or https:// URL",
@@ -42,6 +50,15 @@ export const duration: Value<Duration.Duration> = {
     const [, amount, unit = ""] = /^(\d+(?:\.\d+)?)(ms|s|m|h)$/.exec(text === "0" ? "0s" : text) ?? []
     const unitMs = UNIT_MS[unit]
     return unitMs === undefined ? undefined : Duration.millis(Number(amount) * unitMs)
+  }
+}
+
+export const positiveDuration: Value<Duration.Duration> = {
+  ...duration,
+  expected: `${duration.expected}, above 0`,
+  read: (text) => {
+    const time = duration.read(text)
+    return time === undefined || Duration.isZero(time) ? undefined : time
   }
 }
 

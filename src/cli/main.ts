@@ -14,15 +14,16 @@ import { constVoid } from "effect/Function"
 import * as Layer from "effect/Layer"
 import { createRequire } from "node:module"
 import { demo } from "./demo.js"
-import { Incomplete, Misuse } from "./exit.js"
+import { Halted, Incomplete, Misuse } from "./exit.js"
 import { mock } from "./mock.js"
 import { plan } from "./plan.js"
 import { run } from "./run.js"
 import * as Screen from "./screen.js"
+import { status } from "./status.js"
 
 const { version } = createRequire(import.meta.url)("../../package.json") as { readonly version: string }
 
-const spillway = Command.make("spillway").pipe(Command.withSubcommands([demo, run, plan, mock]))
+const spillway = Command.make("spillway").pipe(Command.withSubcommands([demo, run, plan, status, mock]))
 
 const environment = Layer.mergeAll(
   NodeFileSystem.layer,
@@ -36,7 +37,7 @@ const report = (cause: Cause.Cause<unknown>): number => {
   const error = Cause.squash(cause)
   if (Cause.isInterruptedOnly(cause) || error instanceof Incomplete) return 1
   if (ValidationError.isValidationError(error)) return 2
-  Screen.print(error instanceof Misuse ? error.message : Cause.pretty(cause))
+  Screen.print(error instanceof Misuse || error instanceof Halted ? error.message : Cause.pretty(cause))
   return error instanceof Misuse ? 2 : 1
 }
 

@@ -1,11 +1,7 @@
 /** `--budget` and `--price`. */
 import * as Effect from "effect/Effect"
-import * as Layer from "effect/Layer"
-import type { Tally } from "../jobs/Tally.js"
 import { Llm } from "../llm/Llm.js"
-import { NANOS_PER_DOLLAR, type Price } from "../llm/Price.js"
-import * as Budget from "../policies/Budget.js"
-import * as Store from "../store/Store.js"
+import type { Price } from "../llm/Price.js"
 import { Misuse } from "./exit.js"
 import type * as Flags from "./flags.js"
 
@@ -58,13 +54,3 @@ export const check = (options: {
       message: `--budget needs a price for ${unpriced.name}. Check the name, or add --price ${unpriced.model}=IN/OUT in dollars a million tokens`
     })
   })
-
-/** The same `Llm`, held to what the job's kept answers have left of the budget. */
-export const within = (budget: number | undefined, tally: Tally): Layer.Layer<Llm, never, Llm> =>
-  budget === undefined
-    ? Layer.service(Llm)
-    : Layer.service(Llm).pipe(
-        Budget.enforce({ usd: Math.max(0, budget - tally.keptNanos / NANOS_PER_DOLLAR) }),
-        Layer.provide(Store.layerMemory),
-        Layer.orDie
-      )

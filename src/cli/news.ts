@@ -44,7 +44,7 @@ export const make = (): News => {
         troubles.set(`${one.route} ${one._tag}`, `${one.route}: ${one._tag}${status}: ${one.detail}`)
       }
     },
-    since: ({ elapsedMs, routes, tally }) => {
+    since: ({ elapsedMs, routes, progress }) => {
       const lines: Array<string> = []
       const say = (topic: string, line: string | undefined, repeatMs = Infinity) => {
         const lastMs = saidAtMs.get(topic)
@@ -63,7 +63,7 @@ export const make = (): News => {
           down.add(name)
           lines.push(`${name}: outage, breaker opened after ${breaker.openedBy}`)
         }
-        if (at > 0 && tally.served.has(name)) say(`${name} serving`, `${name}: serving as the fallback`)
+        if (at > 0 && progress.own.served.has(name)) say(`${name} serving`, `${name}: serving as the fallback`)
       })
       return lines.map(shortened)
     }

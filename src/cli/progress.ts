@@ -1,17 +1,19 @@
 /** What a running job looks like: a bar or a plain line, and what it is waiting for. */
 import * as Duration from "effect/Duration"
 import { MINUTE_MS } from "../core/amounts.js"
-import { type Tally, toDo } from "../jobs/Tally.js"
+import { type Progress, toDo } from "../jobs/Job.js"
 import type { Constraint, LimitState, RouteStatus } from "../llm/Route.js"
 import * as Text from "./text.js"
 
 export interface Snapshot {
   readonly elapsedMs: number
-  readonly tally: Readonly<Tally>
+  readonly progress: Readonly<Progress>
   readonly concurrency: number
   readonly routes: ReadonlyArray<RouteStatus>
   /** Over the last few seconds. */
   readonly rowsPerSecond: number
+  /** Given while the off-peak window is closed. */
+  readonly opensInMs: number | undefined
 }
 
 export const constraints: Readonly<Record<Constraint, string>> = {
@@ -42,25 +44,32 @@ const waitingFor = (routes: ReadonlyArray<RouteStatus>): string => {
   return `a route to recover (next probe in ${Text.time(probeMs)})`
 }
 
-const figures = ({ tally, rowsPerSecond }: Snapshot): string => {
-  const left = toDo(tally)
+const figures = ({ progress, rowsPerSecond }: Snapshot): string => {
+  const left = toDo(progress)
   return [
-    `${Text.number(tally.rows - left)}/${Text.number(tally.rows)} done`,
-    ...(tally.failed > 0 ? [`${Text.number(tally.failed)} failed`] : []),
+    `${Text.number(progress.rows - left)}/${Text.number(progress.rows)} done`,
+    ...(progress.all.failed > 0 ? [`${Text.number(progress.all.failed)} failed`] : []),
     `${Text.number(rowsPerSecond * 60)}/min`,
     ...(rowsPerSecond > 0 ? [`${Text.time((left / rowsPerSecond) * 1000)} left`] : [])
   ].join(", ")
 }
 
-const activity = ({ routes }: Snapshot): string => {
-  const inFlight = routes.reduce((sum, { limiter }) => sum + (limiter?.inFlight ?? 0), 0)
-  return `${Text.number(inFlight)} in flight, waiting for ${waitingFor(routes)}`
+/** What the run is waiting for, when that is no matter of seconds. */
+export const longWait = ({ routes, progress, opensInMs }: Snapshot): string | undefined => {
+  if (routes.some(({ limiter }) => limiter !== undefined && limiter.inFlight + limiter.queued > 0)) return undefined
+  if (progress.batched > 0) return `waiting for ${Text.rows(progress.batched)} in the provider's batches`
+  return opensInMs === undefined ? undefined : `waiting for the window, which opens in ${Text.time(opensInMs)}`
+}
+
+const activity = (snapshot: Snapshot): string => {
+  const inFlight = snapshot.routes.reduce((sum, { limiter }) => sum + (limiter?.inFlight ?? 0), 0)
+  return longWait(snapshot) ?? `${Text.number(inFlight)} in flight, waiting for ${waitingFor(snapshot.routes)}`
 }
 
 export const plain = (snapshot: Snapshot): string => `${figures(snapshot)}, ${activity(snapshot)}`
 
 export const bar = (snapshot: Snapshot, columns: number): ReadonlyArray<string> => {
   const length = Math.max(5, Math.min(30, columns - 56))
-  const full = Math.floor(length * (1 - toDo(snapshot.tally) / snapshot.tally.rows))
+  const full = Math.floor(length * (1 - toDo(snapshot.progress) / snapshot.progress.rows))
   return [`${"█".repeat(full)}${"░".repeat(length - full)} ${figures(snapshot)}`, activity(snapshot)]
 }

@@ -3,12 +3,14 @@ import * as Args from "@effect/cli/Args"
 import * as Command from "@effect/cli/Command"
 import * as Options from "@effect/cli/Options"
 import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
 import * as Layer from "effect/Layer"
 import { present } from "../jobs/fields.js"
 import * as Job from "../jobs/Job.js"
-import { toDo } from "../jobs/Tally.js"
+import * as Window from "../jobs/Window.js"
+import type { Mode } from "../jobs/Worker.js"
 import * as Tier from "../policies/Tier.js"
-import { misuse } from "./exit.js"
+import { Halted, Misuse, misuse } from "./exit.js"
 import * as Flags from "./flags.js"
 import * as Money from "./money.js"
 import * as News from "./news.js"
@@ -34,19 +36,38 @@ const tier: Flags.Value<Tier.Name> = {
   read: (text) => (Tier.isName(text) ? text : undefined)
 }
 
+const mode: Flags.Value<Mode> = {
+  placeholder: "live|batch|auto",
+  expected: "live, batch or auto",
+  read: (text) => (text === "live" || text === "batch" || text === "auto" ? text : undefined)
+}
+
+const toggle = (name: string, description: string) => Options.withDescription(Options.boolean(name), description)
+
 const flags = {
-  input: Args.text({ name: "input" }).pipe(Args.withDescription("A JSONL file with one request a line.")),
-  out: Flags.required("out", Flags.path, "The results file. Answers already in it are kept."),
+  input: Args.text({ name: "input" }).pipe(Args.withDescription("A JSONL, CSV or TSV file.")),
+  out: Flags.required("out", Flags.path, "The results file. It has a line for each finished row, in order."),
   primary: Flags.required("model", model, "anthropic:<model> or openai:<model>. It wins over a line's own."),
   fallbacks: Flags.repeated("fallback", model, "A model to use when those before it fail."),
   baseUrl: Flags.optional("base-url", Flags.url, "For every route of --model's provider. OpenAI's ends in /v1."),
-  simulated: Options.boolean("simulate").pipe(Options.withDescription("Use the built-in simulator. It needs no key.")),
+  simulated: toggle("simulate", "Use the built-in simulator. It needs no key."),
+  prompt: Flags.optional("prompt", Flags.text("TEMPLATE"), 'Makes each prompt from a row: "Tag: {{review}}".'),
   maxTokens: Flags.optional("max-tokens", Flags.count, "The most output tokens, for lines that give none."),
   tier: Flags.optional("tier", tier, `A first guess at the limits, which headers replace: ${tierNames}.`),
   limits: Flags.limits("A ceiling on --model's"),
   concurrency: Flags.optional("concurrency", Flags.count, "The most calls at once, on all routes together."),
-  budget: Flags.optional("budget", Money.usd, "The most to spend, with what the answers in --out cost."),
+  budget: Flags.optional("budget", Money.usd, "The most that the job may spend, over all of its runs."),
   prices: Flags.repeated("price", Money.price, "A model's dollars for a million input and output tokens."),
+  db: Flags.optional("db", Flags.database, "A SQLite file or a postgres:// URL. --out with .db added by default."),
+  job: Flags.optional("job", Flags.name, "The job's name in the database. By default it follows from the files."),
+  mode: Flags.optional("mode", mode, "Ordinary calls (the default), the Batch API, or batches until --deadline nears."),
+  deadline: Flags.optional("deadline", Flags.positiveDuration, "For --mode auto: how soon the job must be done."),
+  poll: Flags.optional("poll", Flags.positiveDuration, "How often a batch is asked about. 30s by default."),
+  window: Flags.optional("window", Flags.text("FROM-TO"), "The hours for live calls, such as 22:00-06:00."),
+  timezone: Flags.optional("timezone", Flags.text("ZONE"), "The window's time zone. The system's by default."),
+  urgent: toggle("urgent", "Run now and live, whatever --window and --mode say."),
+  share: Flags.optional("share", Flags.share, "The share of --model's limits to use, such as 0.5."),
+  retryFailed: toggle("retry-failed", "Run the rows that failed before again."),
   giveUpAfter: Flags.optional("give-up-after", Flags.duration, "How long to sit out an outage. 10m by default.")
 }
 
@@ -79,32 +100,50 @@ const simulator = ({
   )
 }
 
+type Given = Command.Command.ParseConfig<typeof flags>
+
+const scheduleOf = ({ mode = "live", deadline, window, timezone, urgent }: Given) =>
+  Either.gen(function* () {
+    if (mode === "auto" && deadline === undefined) yield* Either.left("--mode auto needs --deadline, such as 8h")
+    if (window === undefined && timezone !== undefined) yield* Either.left("--timezone needs --window")
+    const hours = window === undefined ? undefined : yield* Window.parse(window, timezone)
+    return urgent ? { mode: "live" as const, window: undefined } : { mode, window: hours }
+  }).pipe(Either.mapLeft((message) => new Misuse({ message })))
+
+const opening = ({ primary, fallbacks, simulated, mode, deadline }: Given, progress: Job.Progress): Array<string> => {
+  const [model, ...spares] = [primary, ...fallbacks].map(({ provider, model }) => `${provider}:${model}`)
+  const others = Array.from(progress.kept.served).filter(([route]) => route !== model && !spares.includes(route))
+  return [
+    ...others.map(([route, count]) => `Keeping ${Text.rows(count)} from ${route}. Another --out starts afresh.`),
+    ...(deadline !== undefined && mode !== "auto" ? ["--deadline has no effect without --mode auto."] : []),
+    `Running ${Text.rows(Job.toDo(progress))} on ${model}${simulated ? " (simulated)" : ""}`
+  ]
+}
+
+const closing = (progress: Job.Progress): Array<string> => [
+  ...(progress.batched > 0 ? [`The provider goes on with ${Text.rows(progress.batched)} in batches.`] : []),
+  ...(Job.toDo(progress) > 0 ? ["What is done is kept. The same command runs the rest."] : []),
+  ...(progress.all.failed > 0 ? ["Add --retry-failed to run the failed rows again."] : [])
+]
+
 export const run = Command.make("run", flags, (options) =>
   Effect.gen(function* () {
-    const { out, primary, simulated } = options
+    const { out, simulated, concurrency, giveUpAfter, share, deadline, poll } = options
+    const budget = options.budget === undefined ? undefined : { usd: options.budget }
+    const schedule = yield* scheduleOf(options)
     const news = News.make()
     const stack = Stack.layer({ ...options, attemptFailed: news.attemptFailed })
     const client = simulated ? simulator(options) : network
     const llm = yield* Effect.mapError(Layer.build(Layer.provide(stack, client)), misuse)
     yield* Effect.provide(Money.check(options), llm)
-    const job = yield* Effect.mapError(Job.open(options), misuse)
+    const checked = yield* Effect.mapError(Job.check(options), misuse)
+    const job = yield* Effect.mapError(Job.load(checked), ({ message }) => new Halted({ message }))
 
-    if (job.backup !== undefined) {
-      Screen.print(`${out} held answers to other requests. It has been copied to ${job.backup}.`)
-    }
-    const where = `${primary.provider}:${primary.model}${simulated ? " (simulated)" : ""}`
-    Screen.print(`Running ${Text.rows(toDo(job.tally))} on ${where}`)
-    const advise = Effect.sync(() =>
-      Screen.print(
-        toDo(job.tally) + job.tally.failed === 0
-          ? `The results are in ${out}.`
-          : `What is done is kept in ${out}. The same command runs the rest.`
-      )
-    )
-    yield* watch(job, news).pipe(
-      Effect.ensuring(advise),
-      Effect.provide(Money.within(options.budget, job.tally)),
+    Screen.print(...opening(options, job.progress))
+    yield* watch(job, news, { ...schedule, concurrency, giveUpAfter, share, deadline, poll, budget }).pipe(
+      Effect.onError(() => Effect.sync(() => Screen.print(...closing(job.progress)))),
       Effect.provide(llm)
     )
+    Screen.print(`The results are in ${out}.`)
   }).pipe(Effect.scoped)
-).pipe(Command.withDescription("Run a file of prompts at the pace of the quota."))
+).pipe(Command.withDescription("Run a file of prompts at the pace of the quota. The same command resumes."))

@@ -1,15 +1,16 @@
 /** What is said when a run ends. */
 import * as Duration from "effect/Duration"
 import { bottleneck, type Limit } from "../jobs/bottleneck.js"
+import { type Progress, toDo } from "../jobs/Job.js"
 import type { JobError } from "../jobs/JobError.js"
 import type { Ending } from "../jobs/Runner.js"
-import { type Tally, toDo } from "../jobs/Tally.js"
+import { finished } from "../jobs/Tally.js"
 import { type LlmError, routeErrors } from "../llm/LlmError.js"
 import { NANOS_PER_DOLLAR } from "../llm/Price.js"
 import { constraints, rate, type Snapshot } from "./progress.js"
 import * as Text from "./text.js"
 
-export type Outcome = Ending | JobError | { readonly _tag: "Interrupted" }
+export type Outcome = Ending | JobError
 
 const causes = (error: LlmError): ReadonlyArray<string> =>
   routeErrors(error).map((one) => `  ${one._tag} on ${one.message}`)
@@ -28,7 +29,6 @@ const reason = (outcome: Outcome, nowMs: number): ReadonlyArray<string> => {
     case "Finished":
       return []
     case "Stopped":
-    case "Interrupted":
       return ["Interrupted."]
     case "JobError":
       return [`Stopped: ${outcome.message}`]
@@ -44,12 +44,12 @@ const reason = (outcome: Outcome, nowMs: number): ReadonlyArray<string> => {
 const listed = (counts: ReadonlyMap<string, number>): string =>
   Array.from(counts, ([name, count]) => `${name} ${Text.number(count)}`).join(", ")
 
-const cost = ({ nanos, keptNanos, unpriced, kept, succeeded }: Tally): string => {
-  if (unpriced > 0 && unpriced === kept + succeeded) return "unknown: give the model a --price"
+const cost = ({ all, kept }: Progress): string => {
+  if (all.unpriced > 0 && all.unpriced === all.succeeded) return "unknown: give the model a --price"
   return (
-    Text.dollars(nanos / NANOS_PER_DOLLAR) +
-    (keptNanos > 0 ? `, and ${Text.dollars(keptNanos / NANOS_PER_DOLLAR)} for the rows kept` : "") +
-    (unpriced > 0 ? `, leaving out ${Text.rows(unpriced)} with no price` : "")
+    Text.dollars((all.nanos - kept.nanos) / NANOS_PER_DOLLAR) +
+    (kept.nanos > 0 ? `, and ${Text.dollars(kept.nanos / NANOS_PER_DOLLAR)} for the rows kept` : "") +
+    (all.unpriced > 0 ? `, leaving out ${Text.rows(all.unpriced)} with no price` : "")
   )
 }
 
@@ -64,8 +64,10 @@ const named = (limit: Limit, { routes }: Snapshot): string => {
 }
 
 const binding = (snapshot: Snapshot): ReadonlyArray<Fact> => {
-  if (snapshot.tally.succeeded === 0) return []
-  const found = bottleneck(snapshot)
+  const { own, all, kept } = snapshot.progress
+  // When batches or other workers did most of the work, this one's limits say little of the job.
+  if (own.succeeded * 2 <= all.succeeded - kept.succeeded) return []
+  const found = bottleneck({ ...snapshot, tally: own })
   if (found === undefined) return [["Bound", "by no limit"]]
   const { limit, savingMs, next } = found
   return [
@@ -76,25 +78,26 @@ const binding = (snapshot: Snapshot): ReadonlyArray<Fact> => {
 }
 
 export const summary = (snapshot: Snapshot, outcome: Outcome, nowMs: number): ReadonlyArray<string> => {
-  const { tally, routes, elapsedMs } = snapshot
-  const { kept, succeeded, failed, cutShort } = tally
-  const left = toDo(tally)
+  const { progress, routes, elapsedMs } = snapshot
+  const { kept, all } = progress
+  const { succeeded, failed, cutShort } = all
+  const left = toDo(progress)
   const throttled = routes.reduce((sum, { limiter }) => sum + (limiter?.throttled ?? 0), 0)
-  const perMinute = ((succeeded + failed) * 60_000) / Math.max(1, elapsedMs)
+  const perMinute = ((finished(all) - finished(kept)) * 60_000) / Math.max(1, elapsedMs)
   const facts: ReadonlyArray<Fact> = [
-    ["Kept", kept > 0 && `${Text.rows(kept)} from an earlier run`],
-    ["Routes", succeeded > 0 && listed(tally.served)],
-    ["Errors", failed > 0 && listed(tally.errors)],
+    ["Kept", finished(kept) > 0 && `${Text.rows(finished(kept))} from an earlier run`],
+    ["Routes", succeeded > 0 && listed(all.served)],
+    ["Errors", failed > 0 && listed(all.errors)],
     ["Cut", cutShort > 0 && `${Text.rows(cutShort)} ended at the limit on output tokens`],
-    ["Tokens", `${Text.number(tally.inputTokens)} in, ${Text.number(tally.outputTokens)} out`],
-    ["Cost", cost(tally)],
+    ["Tokens", `${Text.number(all.inputTokens)} in, ${Text.number(all.outputTokens)} out`],
+    ["Cost", cost(progress)],
     ["429s", Text.number(throttled)],
     ["Time", `${Text.time(elapsedMs)}, ${Text.number(perMinute)} rows a minute`],
     ...binding(snapshot)
   ]
   return [
     ...reason(outcome, nowMs),
-    `${Text.rows(tally.rows)}: ${Text.number(kept + succeeded)} succeeded, ${Text.number(failed)} failed` +
+    `${Text.rows(progress.rows)}: ${Text.number(succeeded)} succeeded, ${Text.number(failed)} failed` +
       (left > 0 ? `, ${Text.number(left)} still to do` : ""),
     ...facts.flatMap(([label, fact]) => (fact === false ? [] : [`  ${label.padEnd(8)}${fact}`]))
   ]

@@ -1,53 +1,83 @@
-/** A file of rows run into a file of results. */
+/** A file of rows run into a file of results, by way of the database. */
 import { FileSystem } from "@effect/platform/FileSystem"
-import * as Chunk from "effect/Chunk"
-import type * as Duration from "effect/Duration"
+import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Equal from "effect/Equal"
-import * as Fiber from "effect/Fiber"
-import * as Mailbox from "effect/Mailbox"
+import * as Layer from "effect/Layer"
 import * as Option from "effect/Option"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
+import { createHash } from "node:crypto"
+import { dirname, extname, normalize, relative, resolve } from "node:path"
 import type { Llm } from "../llm/Llm.js"
 import * as Input from "./Input.js"
 import { because, JobError } from "./JobError.js"
 import { bytesOf } from "./lines.js"
-import * as Result from "./Result.js"
+import { isPostgres } from "./queue/connect.js"
+import { Database, layer } from "./queue/Database.js"
+import * as Intake from "./queue/intake.js"
+import * as Overview from "./queue/overview.js"
+import { outcomeOf, ranks } from "./queue/stored.js"
 import * as ResultsFile from "./ResultsFile.js"
-import * as Runner from "./Runner.js"
+import type { Ending } from "./Runner.js"
 import * as Tally from "./Tally.js"
+import * as Worker from "./Worker.js"
 
 export interface Options {
   readonly input: string
   readonly out: string
-  /** For lines that give none. */
+  /** A SQLite file or a `postgres://` URL; `<out>.db` by default. */
+  readonly db?: string | undefined
+  /** Its name in the database. By default it follows from the files' names. */
+  readonly job?: string | undefined
+  readonly prompt?: string | undefined
+  /** For rows that give none. */
   readonly maxTokens?: number | undefined
-  readonly concurrency?: number | undefined
-  readonly giveUpAfter?: Duration.DurationInput | undefined
   /** Marks the results as made up. */
   readonly simulated: boolean
+  readonly urgent?: boolean | undefined
+  readonly retryFailed?: boolean | undefined
 }
+
+/** It changes as the job runs. */
+export interface Progress {
+  readonly rows: number
+  /** The rows that had finished before this run. */
+  readonly kept: Tally.Tally
+  /** This worker's live calls. */
+  readonly own: Tally.Tally
+  /** The whole job. It is exact once the run has ended; until then only the counts are kept up. */
+  all: Tally.Tally
+  /** Rows in a provider's batch. */
+  batched: number
+}
+
+export type RunOptions = Omit<Worker.Options, "job" | "stayOn" | "onResult">
 
 export interface Job {
-  /** It follows the results as they reach the file. */
-  readonly tally: Readonly<Tally.Tally>
-  /** The most calls at once. */
-  readonly concurrency: number
-  /** Where the earlier results file was copied, if it held answers that this job will drop. */
-  readonly backup: string | undefined
-  /** Runs the rows that have no answer yet, once. However it ends, finished rows are on disk in input order. */
-  readonly run: Effect.Effect<Runner.Ending, JobError, Llm | FileSystem>
+  readonly progress: Readonly<Progress>
+  /** Works until no row is left, or `stop`. However it ends, it then writes the results file. */
+  readonly run: (options: RunOptions) => Effect.Effect<Ending, JobError, Llm | FileSystem>
 }
 
-const UNWRITTEN_RESULTS = 1024
+export const toDo = ({ rows, all }: Progress): number => Math.max(0, rows - Tally.finished(all))
 
-const checkPaths = ({ input, out }: Options): Effect.Effect<void, JobError, FileSystem> =>
+/**
+ * It never depends on the rows, so an edited input is the same job. A SQLite job is known by where its results are,
+ * whatever the working folder. Machines that share PostgreSQL have only the command in common.
+ */
+const defaultName = ({ input, out, simulated }: Options, db: string): string =>
+  (isPostgres(db) ? `${normalize(input)}:${normalize(out)}` : relative(dirname(db), out)) +
+  (simulated ? ":simulated" : "")
+
+const checkPaths = ({ input, out }: Options, db: string): Effect.Effect<void, JobError, FileSystem> =>
   Effect.gen(function* () {
     const fs = yield* FileSystem
     const refuse = (message: string) => Effect.fail(new JobError({ message }))
     const source = yield* Effect.mapError(fs.stat(input), because(`Cannot read ${input}`))
     if (source.type !== "File") yield* refuse(`The input ${input} must be a regular file, because it is read twice`)
+    if ([input, out].some((file) => resolve(file) === resolve(db))) yield* refuse("--db must be a file of its own")
+    yield* Effect.mapError(fs.access(dirname(out), { writable: true }), because(`Cannot write --out ${out}`))
     const target = Option.getOrUndefined(yield* Effect.option(fs.stat(out)))
     if (target === undefined) return
     if (target.type !== "File") yield* refuse(`--out ${out} must be a regular file`)
@@ -56,58 +86,139 @@ const checkPaths = ({ input, out }: Options): Effect.Effect<void, JobError, File
     }
   })
 
-/**
- * Checks the whole input, and only then touches `out`. Answers already there are kept where the id and the request
- * are the same, so that opening the same job again resumes it.
- */
-export const open = (options: Options): Effect.Effect<Job, JobError, FileSystem | Scope.Scope> =>
+/** A digest of everything that decides the rows. */
+const editionOf = ({ input, prompt, maxTokens, simulated, urgent = false }: Options) =>
+  Effect.suspend(() => {
+    const hash = createHash("sha256").update(JSON.stringify([extname(input), prompt, maxTokens, simulated, urgent]))
+    return Stream.runFold(bytesOf(input), hash, (soFar, bytes) => soFar.update(bytes))
+  }).pipe(Effect.map((hash) => hash.digest("base64url")))
+
+/** A job whose files are in order, and whose database is open. */
+export interface Checked extends Options {
+  readonly job: string
+  readonly rows: number
+  readonly edition: string
+  readonly database: Database["Type"]
+}
+
+const inputOf = ({ input, prompt, maxTokens }: Options): Input.Input<FileSystem> => ({
+  name: input,
+  bytes: bytesOf(input),
+  prompt,
+  maxTokens
+})
+
+/** Checks the whole input, and that nothing at `out` would be lost. Only then does it create a database. */
+export const check = (options: Options): Effect.Effect<Checked, JobError, FileSystem | Scope.Scope> =>
   Effect.gen(function* () {
-    const { out, simulated, concurrency = Runner.MAX_CALLS, giveUpAfter } = options
-    const input = { name: options.input, bytes: bytesOf(options.input), maxTokens: options.maxTokens }
-    yield* checkPaths(options)
-    const { answers, size } = yield* ResultsFile.scan(out)
-    const kept = new Map<number, ResultsFile.Answer & { readonly metadata: unknown }>()
-    const lineOf = yield* Input.check(input, (row) => {
-      const answer = answers.get(String(row.id))
-      if (answer !== undefined && answer.fingerprint === Result.fingerprint(row, simulated)) {
-        kept.set(row.index, { ...answer, metadata: row.metadata })
-      }
-    })
-    if (lineOf.size === 0) return yield* new JobError({ message: `${input.name} has no rows` })
-    const backup = kept.size < answers.size ? yield* ResultsFile.backUp(out) : undefined
-    answers.clear()
-    const file = yield* ResultsFile.open(out, { rows: lineOf.size, size, kept })
-    const tally = Tally.make(
-      lineOf.size,
-      Array.from(kept.values(), ({ cost }) => cost)
-    )
-
-    const edited = new JobError({ message: `${input.name} changed during the run` })
-    const toDo = Input.rows(input).pipe(
-      Stream.mapChunksEffect((rows) =>
-        Chunk.every(rows, ({ id, index, line }) => lineOf.get(String(id)) === line && index < lineOf.size)
-          ? Effect.succeed(Chunk.filter(rows, ({ index }) => !kept.has(index)))
-          : edited
-      )
-    )
-
-    const write = (results: Chunk.Chunk<Result.Result>) =>
-      file
-        .append(Array.from(results, (result) => ({ index: result.row.index, line: Result.encode(result, simulated) })))
-        .pipe(Effect.map(() => Chunk.forEach(results, (result) => Tally.add(tally, result))))
-
-    const run = Effect.uninterruptibleMask((restore) =>
-      Effect.gen(function* () {
-        const results = yield* Mailbox.make<Result.Result>(UNWRITTEN_RESULTS)
-        const writer = yield* Effect.fork(Stream.runForEachChunk(Mailbox.toStream(results), write))
-        const running = Runner.run(toDo, { concurrency, giveUpAfter, record: (result) => results.offer(result) })
-        const writerFails = Effect.flatMap(Effect.flatten(Fiber.await(writer)), () => Effect.never)
-        const ending = yield* Effect.exit(restore(Effect.raceFirst(running, writerFails)))
-        yield* results.end
-        yield* Fiber.join(writer)
-        yield* file.putInOrder
-        return yield* ending
-      })
-    )
-    return { tally, concurrency, backup, run }
+    const fs = yield* FileSystem
+    const { input, out, db = `${out}.db`, job = defaultName(options, db) } = options
+    yield* checkPaths(options, db)
+    const edition = yield* editionOf(options)
+    const { size: rows } = yield* Input.check(inputOf(options))
+    if (rows === 0) return yield* new JobError({ message: `${input} has no rows` })
+    const isNew = Effect.map(Effect.isFailure(fs.access(db)), (missing) => missing && !isPostgres(db))
+    // Asked again after a refusal, since another worker may have just made both files.
+    if (yield* isNew) yield* Effect.catchAll(ResultsFile.checkUnused(out), (error) => Effect.whenEffect(error, isNew))
+    const context = yield* Layer.build(layer(db))
+    yield* Effect.provide(ResultsFile.checkOwned(out, job), context)
+    return { ...options, job, rows, edition, database: yield* Effect.provide(Database, context) }
   })
+
+const newRows = (checked: Checked): Stream.Stream<Intake.NewRow, JobError, FileSystem> => {
+  const rank = checked.urgent === true ? ranks.urgent : ranks.normal
+  const unchanged = Effect.filterOrFail(
+    editionOf(checked),
+    (edition) => edition === checked.edition,
+    () => new JobError({ message: `${checked.input} changed while it was being read. Run the command again` })
+  )
+  return Input.rows(inputOf(checked)).pipe(
+    Stream.map(({ id, request, metadata }) => ({ payload: { id, request, metadata }, rank, notBeforeMs: 0 })),
+    Stream.concat(Stream.execute(unchanged))
+  )
+}
+
+/** Writes the results file, and gives the totals of what it holds. */
+const publish = ({ job, out, edition, simulated, database }: Checked) =>
+  Effect.gen(function* () {
+    const { sql, run, sync } = database
+    let tally = Tally.make()
+    const stillOurs = Effect.filterOrFail(
+      run(sql`SELECT 1 FROM spillway_jobs WHERE job = ${job} AND edition = ${edition}`),
+      (rows) => rows.length > 0,
+      () =>
+        new JobError({
+          message: `Another run has changed the rows of the job ${JSON.stringify(job)}. If it is other work, give each its own --job`
+        })
+    )
+    const lines = Stream.suspend(() => {
+      tally = Tally.make()
+      return Stream.map(Overview.results(job, false), (result) => {
+        Tally.add(tally, result)
+        return simulated ? { ...result, simulated } : result
+      })
+    })
+    // After a power cut, the file must not hold an answer that the database has lost.
+    yield* ResultsFile.write(out, Stream.concat(lines, Stream.execute(Effect.zipRight(stillOurs, sync))))
+    return tally
+  })
+
+const LEAST_REST_MS = 1000
+/** A chore that reads the whole job rests this many times as long as it took, so it costs the same at any size. */
+const REST_RATIO = 50
+
+const nowAndThen = <E, R>(chore: Effect.Effect<unknown, E, R>, tookMs: number): Effect.Effect<never, E, R> =>
+  Effect.timed(chore).pipe(
+    Effect.delay(Math.max(LEAST_REST_MS, Math.ceil(tookMs * REST_RATIO))),
+    Effect.flatMap(([took]) => nowAndThen(chore, Duration.toMillis(took)))
+  )
+
+/** Makes the input the job's rows. Those whose id and request are unchanged keep their results. */
+export const load = (checked: Checked): Effect.Effect<Job, JobError, FileSystem> =>
+  Effect.gen(function* () {
+    const { job, rows, out, edition, simulated, database } = checked
+    yield* Intake.add({ job, edition, salt: simulated ? "simulated" : "" }, newRows(checked))
+    if (checked.retryFailed === true) yield* Overview.retryFailed(job)
+    yield* ResultsFile.sweep(out)
+    const [writeTime, kept] = yield* Effect.timed(publish(checked))
+    const progress: Progress = { rows, kept, own: Tally.make(), all: structuredClone(kept), batched: 0 }
+    let written = kept
+
+    // Other workers and batches finish rows too.
+    const recount = Effect.map(Overview.status(job), ({ succeeded, failed, batched }) => {
+      Object.assign(progress.all, { succeeded, failed })
+      progress.batched = batched
+    })
+    const isStale = () => Tally.finished(written) !== Tally.finished(progress.all)
+    const write = Effect.map(publish(checked), (tally) => void (written = tally))
+    // If another worker has meanwhile finished the job, its whole file must not be left replaced by a part.
+    const writeLast = Effect.zipRight(write, recount).pipe(
+      Effect.zipRight(Effect.when(write, () => isStale() && toDo(progress) === 0)),
+      Effect.map(() => void (progress.all = written))
+    )
+    const [countTime] = yield* Effect.timed(recount)
+
+    const run: Job["run"] = (options) =>
+      Effect.gen(function* () {
+        // What these cannot do now is tried again at the end, and reported then.
+        yield* Effect.forkScoped(nowAndThen(Effect.ignore(recount), Duration.toMillis(countTime)))
+        const refresh = Effect.ignore(Effect.when(write, isStale))
+        yield* Effect.forkScoped(nowAndThen(refresh, Duration.toMillis(writeTime)))
+        return yield* Worker.run({
+          ...options,
+          job,
+          stayOn: false,
+          onResult: (result) => {
+            const outcome = outcomeOf(result.outcome)
+            Tally.add(progress.own, outcome, result.callMs)
+            Tally.add(progress.all, outcome)
+          }
+        })
+      }).pipe(
+        Effect.scoped,
+        Effect.onError(() => Effect.ignore(writeLast)),
+        Effect.tap(writeLast),
+        Effect.provideService(Database, database)
+      )
+    return { progress, run }
+  }).pipe(Effect.provideService(Database, checked.database))

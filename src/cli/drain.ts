@@ -1,0 +1,37 @@
+/** Ctrl-C and SIGTERM: the first lets the calls under way finish, and the second leaves at once. */
+import * as Deferred from "effect/Deferred"
+import * as Effect from "effect/Effect"
+import * as Fiber from "effect/Fiber"
+import * as Screen from "./screen.js"
+
+const SIGNALS = ["SIGINT", "SIGTERM"] as const
+/** Under `npx` one key press arrives twice: from the terminal, and passed on by npm. */
+const ECHO_MS = 100
+
+const leaveOnSecondSignal = Effect.suspend(() => {
+  let firstAtMs: number | undefined
+  const listen = () => {
+    firstAtMs ??= performance.now()
+    if (performance.now() - firstAtMs < ECHO_MS) return
+    Screen.print("Left at once. Finished rows are in the database, and the same command resumes.")
+    process.exit(1)
+  }
+  return Effect.acquireRelease(
+    Effect.sync(() => SIGNALS.forEach((signal) => process.on(signal, listen))),
+    () => Effect.sync(() => SIGNALS.forEach((signal) => process.off(signal, listen)))
+  )
+})
+
+/** The first signal interrupts the command. That does not reach `work`, which is told to stop and is waited for. */
+export const draining = <A, E, R>(
+  work: (stop: Effect.Effect<void>) => Effect.Effect<A, E, R>
+): Effect.Effect<A, E, R> =>
+  Effect.gen(function* () {
+    yield* leaveOnSecondSignal
+    const stop = yield* Deferred.make<void>()
+    const fiber = yield* Effect.fork(work(stop))
+    return yield* Effect.onInterrupt(Fiber.join(fiber), () => {
+      Screen.print("Stopping once the calls under way have finished. Ctrl-C again leaves at once.")
+      return Effect.zipRight(Deferred.succeed(stop, undefined), Fiber.await(fiber))
+    })
+  }).pipe(Effect.scoped)
