@@ -5,12 +5,13 @@ import { fileURLToPath } from "node:url"
 import { parseArgs } from "node:util"
 import { format, resolveConfig } from "prettier"
 import { section as http } from "./http.js"
+import { section as jobs } from "./jobs.js"
 import { section as overhead } from "./overhead.js"
 import { section as pace } from "./pace.js"
 import { isFiltered, type Section } from "./Section.js"
 import { section as tenants } from "./tenants.js"
 
-const sections: ReadonlyArray<Section> = [pace, http, tenants, overhead]
+const sections: ReadonlyArray<Section> = [pace, http, tenants, jobs, overhead]
 
 const page = fileURLToPath(new URL("../docs/performance.md", import.meta.url))
 

@@ -1,0 +1,22 @@
+/** Takes a file through all that `spillway run` does, around an instant provider, and prints the peak memory in MB. */
+import * as NodeFileSystem from "@effect/platform-node/NodeFileSystem"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import { Provider, RateLimit, Store } from "effect-spillway"
+import * as Job from "../../dist/jobs/Job.js"
+
+const input = process.argv[2]!
+const usage = { inputTokens: 12, cacheReadTokens: 0, cacheWriteTokens: 0, outputTokens: 3 }
+const reply = Effect.succeed({ content: [{ type: "text" as const, text: "late, works" }], usage })
+const llm = Provider.layer({ provider: "instant", model: "a", send: () => reply }).pipe(
+  RateLimit.enforce(),
+  Layer.provide(Store.layerMemory)
+)
+
+await Effect.gen(function* () {
+  const job = yield* Effect.flatMap(Job.check({ input, out: `${input}.out`, simulated: true }), Job.load)
+  yield* job.run({ mode: "live", stop: Effect.never })
+  if (job.progress.all.succeeded !== job.progress.rows) yield* Effect.dieMessage("The job did not finish")
+}).pipe(Effect.scoped, Effect.provide([llm, NodeFileSystem.layer]), Effect.runPromise)
+
+console.log(process.resourceUsage().maxRSS / 1024)
