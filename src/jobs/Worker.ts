@@ -1,31 +1,25 @@
 /** One worker on one job: it holds a lease, and runs the rows in the way that its options ask. */
-import type * as Duration from "effect/Duration"
+import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
 import { Llm } from "../llm/Llm.js"
-import type { Price } from "../llm/Price.js"
+import { routeErrors } from "../llm/LlmError.js"
 import { type LlmService, makeService } from "../llm/service.js"
 import { shareOf } from "../policies/limiter/share.js"
+import * as Batches from "./batch/Batches.js"
+import * as Purse from "./batch/Purse.js"
 import { JobError } from "./JobError.js"
 import * as Live from "./live.js"
 import type { Database } from "./queue/Database.js"
 import * as Lease from "./queue/Lease.js"
 import type { Ending } from "./Runner.js"
 
-export type Mode = "live" | "batch" | "auto"
+export type { Mode } from "./batch/Batches.js"
 
-export interface Options extends Omit<Live.Options, "afterBatches"> {
+export interface Options extends Omit<Live.Options, "afterBatches">, Batches.Options {
   readonly job: string
-  /** The share of the primary route's limits that live calls may use. All by default. */
-  readonly share?: number | undefined
-  readonly mode: Mode
-  /** For `auto`: how long the job may take, from the first run that was given this figure. */
-  readonly deadline?: Duration.DurationInput | undefined
-  /** How often a batch is asked about. */
-  readonly poll?: Duration.DurationInput | undefined
-  /** The cap on what the job ever spends, over all of its runs. `prices` are as for `Budget.enforce`. */
-  readonly budget?: { readonly usd: number; readonly prices?: Readonly<Record<string, Price>> | undefined } | undefined
-  /** Hears what happens to batches, in a line of plain words with no prompt in it. */
-  readonly onNews?: ((news: string) => void) | undefined
+  /** The cap on what the job ever spends, over all of its runs and workers, live and in batches. */
+  readonly budget?: Purse.Options | undefined
 }
 
 const heldTo = (llm: LlmService, share: number): Effect.Effect<LlmService, JobError> => {
@@ -38,10 +32,41 @@ const heldTo = (llm: LlmService, share: number): Effect.Effect<LlmService, JobEr
     : Effect.succeed(makeService(shareOf(llm.handler, limiter, share)))
 }
 
-/** Interrupting it aborts the calls under way; `stop` lets them finish. Either way its rows go back to do. */
+/** Batches that are paid for are still collected when the rows or the money have run out. */
+const waitsForBatches = (ending: Ending): boolean =>
+  "error" in ending ? routeErrors(ending.error).some(({ _tag }) => _tag === "OverBudget") : ending._tag === "Finished"
+
+const work = (lease: Lease.Lease, llm: LlmService, options: Options) =>
+  Effect.gen(function* () {
+    const purse = yield* Purse.make(lease, llm, options.budget)
+    const batches = yield* Batches.make(lease, purse, options)
+    const signals = { stop: yield* Deferred.make<void>(), windUp: yield* Deferred.make<void>() }
+    const stop = Deferred.succeed(signals.stop, undefined)
+    yield* Effect.forkScoped(Effect.interruptible(Effect.zipRight(options.stop, stop)))
+
+    const live = Live.run(lease, {
+      ...options,
+      stop: signals.stop,
+      afterBatches: batches.afterBatches,
+      onResult: (result) => {
+        if (Either.isRight(result.outcome)) purse.recorded(result.outcome.right.cost ?? 0)
+        batches.onResult(result)
+      }
+    }).pipe(
+      Effect.provideService(Llm, purse.llm),
+      Effect.tap((ending) => (waitsForBatches(ending) ? Deferred.succeed(signals.windUp, undefined) : stop))
+    )
+    const [ending, halted] = yield* Effect.zip(live, Effect.zipLeft(batches.run(signals), stop), { concurrent: true })
+    return ending._tag === "Stopped" ? (halted ?? ending) : ending
+  })
+
+/**
+ * Interrupting it aborts the calls under way; `stop` lets them finish. Either way their rows go back to do, and
+ * batches are left running. A run in any mode collects the batches that an earlier one left.
+ */
 export const run = (options: Options): Effect.Effect<Ending, JobError, Database | Llm> =>
   Effect.gen(function* () {
     const llm = yield* heldTo(yield* Llm, options.share ?? 1)
     const lease = yield* Lease.acquire(options.job)
-    return yield* Effect.raceFirst(Effect.provideService(Live.run(lease, options), Llm, llm), lease.keep)
+    return yield* Effect.raceFirst(work(lease, llm, options), lease.keep)
   }).pipe(Effect.scoped)

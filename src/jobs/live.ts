@@ -36,6 +36,8 @@ export interface Options {
 
 const CLAIM_ROWS = 64
 const POLL_MS = 250
+/** Beside batches a claim passes over every row that waits for one, and seldom finds any. */
+const POLL_BESIDE_BATCHES_MS = 1000
 /** The window and the job's cancellation are checked this often. A long timer would be late after a laptop's sleep. */
 const WATCH_MS = 1000
 
@@ -90,7 +92,8 @@ export const run = (lease: Lease, options: Options): Effect.Effect<Runner.Ending
           }
           if (!stayOn && !(yield* Effect.asSomeError(Claims.isUnfinished(lease))))
             return yield* Effect.fail(Option.none())
-          return yield* Effect.as(Effect.sleep(POLL_MS), Chunk.of(undefined))
+          const pollMs = afterBatches?.() === undefined ? POLL_MS : POLL_BESIDE_BATCHES_MS
+          return yield* Effect.as(Effect.sleep(pollMs), Chunk.of(undefined))
         })
       )
 

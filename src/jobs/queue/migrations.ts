@@ -44,18 +44,20 @@ const steps: ReadonlyArray<Step> = [
       host TEXT NOT NULL,
       pid BIGINT NOT NULL,
       process TEXT NOT NULL,
-      lease_until BIGINT NOT NULL
+      lease_until BIGINT NOT NULL,
+      held_nanos BIGINT NOT NULL DEFAULT 0
     )`,
     `CREATE TABLE spillway_batches (
       nonce TEXT PRIMARY KEY,
       job TEXT NOT NULL,
-      route TEXT NOT NULL,
+      destination TEXT NOT NULL,
       state TEXT NOT NULL,
       worker TEXT,
       provider_id TEXT,
       created_at BIGINT NOT NULL,
-      requests BIGINT NOT NULL,
-      held_nanos BIGINT NOT NULL
+      doubted_at BIGINT,
+      requests BIGINT NOT NULL DEFAULT 0,
+      held_nanos BIGINT NOT NULL DEFAULT 0
     )`
   ]
 ]

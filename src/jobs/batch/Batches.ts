@@ -1,0 +1,133 @@
+/** The batch side of a worker. It runs beside the live side, which takes the rows that it leaves. */
+import * as Clock from "effect/Clock"
+import * as Deferred from "effect/Deferred"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import { JobError } from "../JobError.js"
+import type * as Live from "../live.js"
+import * as Claims from "../queue/claims.js"
+import type { Database } from "../queue/Database.js"
+import type { Lease } from "../queue/Lease.js"
+import type { Result } from "../Result.js"
+import type { Ending } from "../Runner.js"
+import * as Auto from "./Auto.js"
+import type { Purse } from "./Purse.js"
+import { MOST_BATCHES } from "./rows.js"
+import * as Sender from "./Sender.js"
+import * as Submissions from "./submissions.js"
+import * as Tracker from "./Tracker.js"
+
+export type Mode = "live" | "batch" | "auto"
+
+export interface Options extends Pick<Live.Options, "concurrency" | "giveUpAfter" | "window" | "onResult"> {
+  /** The share of the primary route's limits that live calls may use. All by default. */
+  readonly share?: number | undefined
+  readonly mode: Mode
+  /** For `auto`: how long the job may take, from the first run that was given this figure. */
+  readonly deadline?: Duration.DurationInput | undefined
+  /** How often a batch is asked about. 30 seconds by default, and more often under a short deadline. */
+  readonly poll?: Duration.DurationInput | undefined
+  /** Hears what happens to batches, in a line of plain words with no prompt in it. */
+  readonly onNews?: ((news: string) => void) | undefined
+}
+
+export interface Signals {
+  /** Leave the batches running, and end. */
+  readonly stop: Deferred.Deferred<void>
+  /** Submit no more, and end once the open batches are collected. */
+  readonly windUp: Deferred.Deferred<void>
+}
+
+export interface Batches {
+  /** For `Live.Options`. */
+  readonly afterBatches: () => number | undefined
+  /** Takes each result, live or batched, and passes it to `onResult`. */
+  readonly onResult: (result: Result) => void
+  /** Gives `undefined` when it ends as it was told to. */
+  readonly run: (signals: Signals) => Effect.Effect<Ending | undefined, JobError, Database>
+}
+
+/** The longest between looks at the database. */
+const TICK_MS = 1000
+/** A deadline is looked at about this many times, but no more often than `SHORTEST_POLL_MS`. */
+const LOOKS_PER_DEADLINE = 100
+const SHORTEST_POLL_MS = 100
+/** How long a stop waits for a create that is under way, which saves the next run a search. */
+const DRAIN_MS = 30_000
+const LONGEST_DEADLINE_MS = 365 * 24 * 60 * 60_000
+
+export const make = (lease: Lease, purse: Purse, options: Options): Effect.Effect<Batches, JobError, Database> =>
+  Effect.gen(function* () {
+    const { mode, deadline, poll = "30 seconds", giveUpAfter = "10 minutes", share = 1, concurrency, window } = options
+    const { job } = lease
+    const { routes } = purse.llm.handler
+    const [route] = routes
+    const say = options.onNews ?? (() => {})
+    if (mode === "auto" && deadline === undefined) yield* new JobError({ message: 'The mode "auto" needs a deadline' })
+    if (mode === "batch" && route.batch === undefined) {
+      yield* new JobError({ message: `${route.name} has no Batch API. Use the mode "live" or "auto"` })
+    }
+    if (mode === "auto" && route.batch === undefined) say(`${route.name} has no Batch API, so the job runs live`)
+
+    const client = mode === "live" ? undefined : route.batch
+    const spanMs =
+      mode === "auto" && deadline !== undefined ? Math.min(Duration.toMillis(deadline), LONGEST_DEADLINE_MS) : Infinity
+    const pollMs = Math.ceil(Math.min(Duration.toMillis(poll), Math.max(SHORTEST_POLL_MS, spanMs / LOOKS_PER_DEADLINE)))
+    const auto =
+      client !== undefined && mode === "auto"
+        ? yield* Auto.make({ job, route, spanMs, everyMs: pollMs, share, concurrency, window, say })
+        : undefined
+    const onResult = (result: Result) => {
+      auto?.observe(result)
+      options.onResult?.(result)
+    }
+    const giveUpAfterMs = Duration.toMillis(giveUpAfter)
+    const sender = client && Sender.make({ lease, route, client, purse, pollMs, giveUpAfterMs, say })
+    const tracker = Tracker.make({ lease, routes, sender, pollMs, say, onResult })
+
+    let course: Auto.Course = "batch"
+    let steerAtMs = 0
+    let takesRows = sender !== undefined
+
+    const steer = Effect.gen(function* () {
+      const nowMs = yield* Clock.currentTimeMillis
+      if (auto === undefined || course === "live" || (course === "batch" && nowMs < steerAtMs)) return
+      steerAtMs = nowMs + pollMs
+      course = yield* auto.steer
+      if (course === "live") takesRows = false
+    })
+
+    /** Rows go live when batches cannot be made, if a deadline or a fallback route says that they matter more than the price. */
+    const giveWay = (): void => {
+      const error = sender?.halted()?.error
+      if (!takesRows || error === undefined || error._tag === "OverBudget") return
+      if (auto === undefined && (routes.length === 1 || error._tag === "InvalidRequest")) return
+      takesRows = false
+      say(`No more batches can be sent, so the rest goes live. ${error.message}`)
+    }
+
+    const run = ({ stop, windUp }: Signals) => {
+      const loop = Effect.gen(function* () {
+        while (!(yield* Deferred.isDone(stop))) {
+          const isWindingUp = yield* Deferred.isDone(windUp)
+          const isCancelled = yield* Claims.isCancelled(job)
+          yield* purse.trim
+          if (!isCancelled && !isWindingUp) yield* steer
+          yield* Effect.raceFirst(tracker.tend(isCancelled || course === "live"), stop)
+          if (tracker.halted() !== undefined) return tracker.halted()
+
+          const submits = takesRows && course === "batch" && !isCancelled && !isWindingUp
+          if (submits && sender !== undefined && !(yield* Deferred.isDone(stop)) && (yield* sender.submit())) continue
+          giveWay()
+          const halted = takesRows ? sender?.halted() : undefined
+          if ((isWindingUp || halted !== undefined) && (yield* Submissions.open(lease)).length === 0) return halted
+          const signalled = isWindingUp ? stop : Effect.raceFirst(stop, windUp)
+          yield* Effect.timeoutOption(signalled, Math.min(pollMs, TICK_MS))
+        }
+        return undefined
+      })
+      return Effect.raceFirst(loop, Effect.as(Effect.zipRight(stop, Effect.sleep(DRAIN_MS)), undefined))
+    }
+
+    return { afterBatches: () => (takesRows ? MOST_BATCHES : undefined), onResult, run }
+  })

@@ -1,0 +1,165 @@
+/** Submits a job's rows as batches, as fast as the provider's queue and the budget allow. */
+import * as Clock from "effect/Clock"
+import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
+import * as Option from "effect/Option"
+import * as Stream from "effect/Stream"
+import type { BatchClient } from "../../llm/Batch.js"
+import { OverBudget, type RouteError } from "../../llm/LlmError.js"
+import { NANOS_PER_DOLLAR } from "../../llm/Price.js"
+import type { Route } from "../../llm/Route.js"
+import type { JobError } from "../JobError.js"
+import type { Database } from "../queue/Database.js"
+import type { Lease } from "../queue/Lease.js"
+import type { Ending } from "../Runner.js"
+import { verdictOf, waitMsOf } from "../verdict.js"
+import { fill } from "./fill.js"
+import type { Purse } from "./Purse.js"
+import * as Rows from "./rows.js"
+import * as Submissions from "./submissions.js"
+
+export interface Options {
+  readonly lease: Lease
+  readonly route: Route
+  readonly client: BatchClient
+  readonly purse: Purse
+  readonly pollMs: number
+  readonly giveUpAfterMs: number
+  readonly say: (news: string) => void
+}
+
+type Step<A> = Effect.Effect<A, JobError, Database>
+
+/** Every batch ends within a day, so by then a queue has had room and an outage is no passing one. */
+export const DAY_MS: number = 24 * 60 * 60_000
+/** When this many batches of one row are refused in a row, the fault is not in the rows. */
+const MOST_LONE_REFUSALS = 3
+const REGROWTH = 1.5
+
+const dollars = (nanos: number): string => `$${Number((nanos / NANOS_PER_DOLLAR).toPrecision(6))}`
+
+/** Whether the provider certainly made no batch. A 408 may come from a proxy that had passed the request on. */
+const isRefusal = (error: RouteError): boolean =>
+  "status" in error && error.status !== undefined && error.status >= 400 && error.status < 500 && error.status !== 408
+
+export interface Sender {
+  /** Submits one batch if it is time to. True if another may follow at once. */
+  readonly submit: () => Step<boolean>
+  /** Hears that a batch has run, which frees room and money. */
+  readonly ran: () => void
+  /** Closes a submission that the provider turned down whole, at its create or later. */
+  readonly refused: (nonce: string, requests: number, error: RouteError) => Step<void>
+  /** Why no more will be submitted. */
+  readonly halted: () => Extract<Ending, { readonly error: unknown }> | undefined
+}
+
+export const make = ({ lease, route, client, purse, pollMs, giveUpAfterMs, say }: Options): Sender => {
+  let halted: ReturnType<Sender["halted"]>
+  let mostRequests = client.maxRequests
+  let notBeforeMs = 0
+  /** The provider's queue was full of our own batches, so there is no room until one has ended. */
+  let awaitsRoom = false
+  let loneRefusals = 0
+  let troubleSinceMs: number | undefined
+
+  const submit = (): Step<boolean> =>
+    Effect.gen(function* () {
+      const nowMs = yield* Clock.currentTimeMillis
+      if (halted !== undefined || nowMs < notBeforeMs) return false
+      if (awaitsRoom && (yield* Submissions.open(lease)).length > 0) return false
+      awaitsRoom = false
+      if (!(yield* Rows.anyDue(lease.job))) return false
+
+      const newest = yield* Effect.either(Stream.runHead(client.list))
+      const goesOn = Either.isLeft(newest)
+        ? yield* Effect.as(failed(newest.left), false)
+        : yield* send(Option.getOrUndefined(newest.right))
+      if (goesOn && (yield* Rows.anyDue(lease.job))) return true
+      // Rows that trickle in are gathered for a while, rather than sent as a batch each.
+      notBeforeMs = Math.max(notBeforeMs, nowMs + pollMs)
+      return false
+    })
+
+  const ran = (): void => {
+    mostRequests = Math.min(client.maxRequests, Math.ceil(mostRequests * REGROWTH))
+    notBeforeMs = 0
+    awaitsRoom = false
+    loneRefusals = 0
+    troubleSinceMs = undefined
+  }
+
+  const refused = (nonce: string, requests: number, error: RouteError): Step<void> =>
+    Effect.gen(function* () {
+      const verdict = verdictOf(error)
+      // Halving finds the row that spoils a batch, and a live call then gives it an error of its own.
+      const isLone = verdict === "refused" && requests === 1
+      if (isLone && ++loneRefusals < MOST_LONE_REFUSALS) yield* Rows.divertAll(lease.job, nonce)
+      yield* Submissions.close(lease, nonce, false)
+      if (verdict === "throttled") awaitsRoom = (yield* Submissions.open(lease)).length > 0
+      if (verdict === "refused" || (verdict === "throttled" && !awaitsRoom)) {
+        mostRequests = Math.min(mostRequests, Math.ceil(requests / 2))
+      }
+      say(
+        verdict === "throttled"
+          ? `The provider's queue has no room for a batch of ${requests} rows, which will go later`
+          : `A batch of ${requests} rows was refused. ${error.message}`
+      )
+      if (verdict !== "refused" || loneRefusals >= MOST_LONE_REFUSALS) yield* failed(error)
+    })
+
+  const failed = (error: RouteError): Effect.Effect<void> =>
+    Effect.map(Clock.currentTimeMillis, (nowMs) => {
+      const verdict = verdictOf(error)
+      notBeforeMs = nowMs + Math.max(pollMs, waitMsOf(error))
+      troubleSinceMs ??= nowMs
+      if (verdict === "spent" || verdict === "refused") halted = { _tag: "Spent", error }
+      else if (nowMs - troubleSinceMs >= (verdict === "throttled" ? DAY_MS : giveUpAfterMs)) {
+        halted = { _tag: "Stalled", error }
+      }
+    })
+
+  const send = (newest: Submissions.Landmark | undefined): Step<boolean> =>
+    Effect.gen(function* () {
+      const { name, provider, model, quotaKey } = route
+      const price = purse.priceOf(route, yield* Clock.currentTimeMillis)
+      const landmark = newest && { id: newest.id, createdAtMs: newest.createdAtMs }
+      const { spentNanos, freeNanos } = yield* purse.totals
+      const money = purse.capNanos < Infinity ? price && { price, nanos: freeNanos } : undefined
+
+      const nonce = yield* Submissions.begin(lease, { name, provider, model, quotaKey, price, landmark })
+      const { lines, nanos, wantedNanos } = yield* fill(lease, nonce, {
+        route,
+        client,
+        requests: mostRequests,
+        money
+      })
+      if (lines.length === 0 && wantedNanos !== undefined && spentNanos + wantedNanos > purse.capNanos) {
+        const detail = `${dollars(spentNanos)} of ${dollars(purse.capNanos)} is spent, and the next row could cost ${dollars(wantedNanos)}`
+        halted = { _tag: "Spent", error: new OverBudget({ route: name, detail }) }
+      }
+      yield* Submissions.hold(nonce, lines.length, nanos)
+      const mayGo =
+        lines.length > 0 && (yield* purse.totals).freeNanos >= 0 && (yield* Submissions.intend(lease, nonce))
+      if (!mayGo) return yield* Effect.as(Submissions.close(lease, nonce, false), false)
+
+      const created = yield* Effect.either(client.create(nonce, lines))
+      if (Either.isLeft(created)) {
+        if (isRefusal(created.left)) yield* refused(nonce, lines.length, created.left)
+        else {
+          say(`A batch of ${lines.length} rows may or may not have been created. ${created.left.message}`)
+          yield* failed(created.left)
+        }
+        return verdictOf(created.left) === "refused"
+      }
+      const { id, failure } = created.right
+      yield* Submissions.confirm(nonce, id)
+      if (failure !== undefined) {
+        yield* refused(nonce, lines.length, failure)
+        return verdictOf(failure) === "refused"
+      }
+      say(`Submitted batch ${id} with ${lines.length} rows`)
+      return wantedNanos === undefined
+    })
+
+  return { submit, ran, refused, halted: () => halted }
+}

@@ -1,0 +1,169 @@
+/** Follows a worker's open submissions: finds those in doubt, polls, cancels, and collects what has ended. */
+import * as Clock from "effect/Clock"
+import * as Effect from "effect/Effect"
+import type { BatchClient } from "../../llm/Batch.js"
+import type { RouteError } from "../../llm/LlmError.js"
+import type { Route } from "../../llm/Route.js"
+import { JobError } from "../JobError.js"
+import type { Database } from "../queue/Database.js"
+import type { Lease } from "../queue/Lease.js"
+import type { Result } from "../Result.js"
+import type { Ending } from "../Runner.js"
+import { verdictOf, waitMsOf } from "../verdict.js"
+import { collect } from "./collect.js"
+import * as Search from "./search.js"
+import { DAY_MS, type Sender } from "./Sender.js"
+import * as Submissions from "./submissions.js"
+
+export interface Options {
+  readonly lease: Lease
+  readonly routes: ReadonlyArray<Route>
+  /** Absent in a run that only collects. */
+  readonly sender: Sender | undefined
+  readonly pollMs: number
+  readonly say: (news: string) => void
+  readonly onResult: (result: Result) => void
+}
+
+/** What this run remembers of one submission. */
+interface Watch {
+  readonly client: BatchClient
+  readonly isSameAccount: boolean
+  readonly search: ReturnType<typeof Search.make>
+  askedAtMs: number
+  /** The provider's own wish, after an error. */
+  notBeforeMs: number
+  failingSinceMs: number | undefined
+  misses: number
+  isSuspected: boolean
+}
+
+const CANCELLING_POLL_MS = 5000
+/** A batch that is not found this many times in a row has been deleted, or has passed the provider's retention. */
+const MOST_MISSES = 5
+
+export interface Tracker {
+  /** Looks at each open submission that is due. It must not run during this worker's own create. */
+  readonly tend: (cancelling: boolean) => Effect.Effect<void, JobError, Database>
+  /** Why the batches cannot be followed. They are left running. */
+  readonly halted: () => Ending | undefined
+}
+
+export const make = ({ lease, routes, sender, pollMs, say, onResult }: Options): Tracker => {
+  const watches = new Map<string, Watch>()
+  let halted: Ending | undefined
+
+  const tend = (cancelling: boolean): Effect.Effect<void, JobError, Database> =>
+    Effect.gen(function* () {
+      for (const submission of yield* Submissions.open(lease)) {
+        if (submission.state === "filling") {
+          yield* Submissions.close(lease, submission.nonce, false)
+          continue
+        }
+        const watch = watches.get(submission.nonce) ?? (yield* startWatch(submission))
+        const nowMs = yield* Clock.currentTimeMillis
+        const everyMs = cancelling ? Math.min(pollMs, CANCELLING_POLL_MS) : pollMs
+        if (nowMs < Math.max(watch.notBeforeMs, watch.askedAtMs + everyMs)) continue
+        watch.askedAtMs = nowMs
+        yield* ask(submission, watch, cancelling).pipe(
+          Effect.map(() => Object.assign(watch, { failingSinceMs: undefined, misses: 0 })),
+          Effect.catchAll((error) => (error._tag === "JobError" ? error : failed(submission, watch, error)))
+        )
+      }
+    })
+
+  const startWatch = (submission: Submissions.Submission): Effect.Effect<Watch, JobError> => {
+    const { name, provider, quotaKey } = submission.destination
+    const able = routes.filter((route) => route.batch !== undefined && route.provider === provider)
+    const route = able.find((each) => each.quotaKey === quotaKey) ?? able[0]
+    if (route?.batch === undefined) {
+      return new JobError({
+        message: `An earlier run left a batch of ${submission.requests} rows on ${name}. Run the job with that provider to collect it`
+      })
+    }
+    const watch: Watch = {
+      client: route.batch,
+      isSameAccount: route.quotaKey === quotaKey,
+      search: Search.make(route.batch, submission, pollMs),
+      askedAtMs: -Infinity,
+      notBeforeMs: 0,
+      failingSinceMs: undefined,
+      misses: 0,
+      isSuspected: false
+    }
+    watches.set(submission.nonce, watch)
+    return Effect.succeed(watch)
+  }
+
+  const close = (nonce: string, counts: boolean) => {
+    watches.delete(nonce)
+    return Submissions.close(lease, nonce, counts)
+  }
+
+  /** The id of a submission that was in doubt, once it is confirmed. */
+  const find = ({ nonce, requests }: Submissions.Submission, watch: Watch) =>
+    Effect.gen(function* () {
+      const finding = yield* watch.search
+      if (finding._tag === "Found") {
+        yield* Submissions.confirm(nonce, finding.id)
+        say(`Found batch ${finding.id}, whose creation had not been confirmed`)
+        return finding.id
+      }
+      if (finding._tag === "NeverCreated") {
+        yield* close(nonce, false)
+        say(`A batch of ${requests} rows was never created, so its rows will go again`)
+      } else if (finding._tag === "Suspected" && !watch.isSuspected) {
+        watch.isSuspected = true
+        say(
+          `A running batch of ${requests} rows may be this job's. Until it ends, it is neither cancelled nor sent again`
+        )
+      }
+      return undefined
+    })
+
+  const ask = (submission: Submissions.Submission, watch: Watch, cancelling: boolean) =>
+    Effect.gen(function* () {
+      const { nonce, requests } = submission
+      const id = submission.id ?? (yield* find(submission, watch))
+      if (id === undefined) return
+      let batch = yield* watch.client.get(id)
+      if (cancelling && batch.state === "running") {
+        batch = yield* watch.client.cancel(id)
+        say(`Cancelling batch ${id}`)
+      }
+      if (batch.state !== "ended") return
+      if (batch.failure !== undefined) {
+        if (sender !== undefined) yield* sender.refused(nonce, requests, batch.failure)
+        else say(`Batch ${id} did not run. ${batch.failure.message}`)
+        return yield* close(nonce, false)
+      }
+      const answered = yield* collect(watch.client, id, submission, { hasFallback: routes.length > 1, onResult })
+      yield* close(nonce, !cancelling)
+      sender?.ran()
+      say(`Batch ${id} ended with ${answered} of ${requests} rows answered`)
+    })
+
+  const failed = ({ id, nonce, destination }: Submissions.Submission, watch: Watch, error: RouteError) =>
+    Effect.gen(function* () {
+      const nowMs = yield* Clock.currentTimeMillis
+      const isMissing = "status" in error && error.status === 404
+      watch.misses = isMissing ? watch.misses + 1 : 0
+      if (id !== undefined && watch.misses >= MOST_MISSES) {
+        if (!watch.isSameAccount) {
+          return yield* new JobError({
+            message: `Batch ${id} was sent to ${destination.name} with another key, model or URL, and is not found with these. Run the job with the earlier ones to collect it`
+          })
+        }
+        say(`The provider no longer has batch ${id}, so its rows will go again`)
+        return yield* close(nonce, true)
+      }
+      if (watch.failingSinceMs === undefined) say(`A batch cannot be checked just now. ${error.message}`)
+      watch.failingSinceMs ??= nowMs
+      watch.notBeforeMs = nowMs + waitMsOf(error)
+      if (error._tag === "Unauthorized" || (!isMissing && verdictOf(error) === "refused")) {
+        halted = { _tag: "Spent", error }
+      } else if (nowMs - watch.failingSinceMs >= DAY_MS) halted = { _tag: "Stalled", error }
+    })
+
+  return { tend, halted: () => halted }
+}

@@ -1,0 +1,98 @@
+/** Streams an ended batch's results into its rows. Doing so again after a crash or a cut download changes nothing. */
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
+import * as Stream from "effect/Stream"
+import type { BatchClient, BatchOutcome } from "../../llm/Batch.js"
+import { textOf } from "../../llm/Content.js"
+import { fallsBack, type RouteError } from "../../llm/LlmError.js"
+import { estimateUsage } from "../../llm/measure.js"
+import { NANOS_PER_DOLLAR, nanosOf } from "../../llm/Price.js"
+import { type Completion, noUsage, type Reply } from "../../llm/Reply.js"
+import { type LlmRequest, prepare } from "../../llm/Request.js"
+import type { JobError } from "../JobError.js"
+import * as Claims from "../queue/claims.js"
+import type { Database } from "../queue/Database.js"
+import { outcomeOf } from "../queue/stored.js"
+import type { Result } from "../Result.js"
+import { verdictOf } from "../verdict.js"
+import { BATCH_SHARE } from "./fill.js"
+import * as Rows from "./rows.js"
+import { type Destination, seqOf, type Submission } from "./submissions.js"
+
+export interface Options {
+  readonly hasFallback: boolean
+  readonly onResult: (result: Result) => void
+}
+
+const WRITE_ROWS = 200
+
+const replyOf = (to: Destination, request: LlmRequest, completion: Completion, attempts: number): Reply => {
+  const { content, stopReason = "end", model = to.model } = completion
+  const usage =
+    completion.usage ??
+    Either.match(prepare(request), { onLeft: () => noUsage, onRight: (sent) => estimateUsage(sent, content) })
+  const cost = to.price && Math.round(nanosOf(to.price, usage) * BATCH_SHARE) / NANOS_PER_DOLLAR
+  return {
+    text: textOf(content),
+    content,
+    stopReason,
+    model,
+    usage,
+    route: to.name,
+    attempts,
+    waited: Duration.zero,
+    cost
+  }
+}
+
+/** Rows that expired or failed for a passing reason stay with the submission, and go back when it is closed. */
+const write = (
+  { nonce, destination }: Submission,
+  outcomes: ReadonlyMap<number, BatchOutcome>,
+  { hasFallback, onResult }: Options
+) =>
+  Effect.gen(function* () {
+    const results: Array<Result & { readonly row: Claims.Claimed }> = []
+    const fallingBack: Array<number> = []
+    for (const { row, held, attempts: before } of yield* Rows.unanswered(nonce, [...outcomes.keys()])) {
+      const outcome = outcomes.get(row.seq)
+      const attempts = before + 1
+      const ended = { row: { ...row, metadata: row.metadata }, attempts, callMs: 0 }
+      if (outcome?._tag === "Succeeded") {
+        results.push({
+          ...ended,
+          outcome: Either.right(replyOf(destination, row.request, outcome.completion, attempts))
+        })
+      } else if (outcome?._tag === "Failed" && held && !outcome.error.retryable) {
+        if (hasFallback && fallsBack(outcome.error)) fallingBack.push(row.seq)
+        else if (verdictOf(outcome.error) === "refused") results.push({ ...ended, outcome: Either.left(outcome.error) })
+      }
+    }
+    const finished = results.map(({ row, outcome }): Claims.Finished => {
+      const stored = outcomeOf(outcome)
+      return { seq: row.seq, attempts: 1, outcome: stored.status === "succeeded" ? { ...stored, batch: true } : stored }
+    })
+    yield* Effect.uninterruptible(Effect.map(Claims.finish(finished), () => results.forEach((each) => onResult(each))))
+    yield* Rows.giveBack(nonce, fallingBack, "live")
+  })
+
+/** Gives the number of rows that the batch answered. */
+export const collect = (
+  client: BatchClient,
+  id: string,
+  submission: Submission,
+  options: Options
+): Effect.Effect<number, RouteError | JobError, Database> =>
+  client.results(id).pipe(
+    Stream.grouped(WRITE_ROWS),
+    Stream.runFoldEffect(0, (answered, group) => {
+      const outcomes = new Map<number, BatchOutcome>()
+      for (const { customId, outcome } of group) {
+        const seq = seqOf(submission.nonce, customId)
+        if (seq !== undefined) outcomes.set(seq, outcome)
+      }
+      const succeeded = [...outcomes.values()].filter(({ _tag }) => _tag === "Succeeded").length
+      return Effect.as(write(submission, outcomes, options), answered + succeeded)
+    })
+  )

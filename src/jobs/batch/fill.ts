@@ -1,0 +1,97 @@
+/** Takes rows for one batch until it is full by count, bytes or money. */
+import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
+import type { BatchClient } from "../../llm/Batch.js"
+import { estimatePrompt, measure, mostTokens } from "../../llm/measure.js"
+import { mostNanos, type Price } from "../../llm/Price.js"
+import { type LlmRequest, prepare, type PreparedRequest } from "../../llm/Request.js"
+import type { Route } from "../../llm/Route.js"
+import type { JobError } from "../JobError.js"
+import type { Database } from "../queue/Database.js"
+import type { Lease } from "../queue/Lease.js"
+import * as Rows from "./rows.js"
+import { customIdOf } from "./submissions.js"
+
+/** What a batch costs beside the same calls made live. */
+export const BATCH_SHARE = 0.5
+
+const PAGE_ROWS = 500
+/** Without a `maxTokens` there is no worst case to hold. */
+const BUDGETED_MAX_TOKENS = 4096
+
+export interface Room {
+  readonly route: Route
+  readonly client: BatchClient
+  readonly requests: number
+  /** Absent without a budget. */
+  readonly money: { readonly price: Price; readonly nanos: number } | undefined
+}
+
+export interface Filled {
+  readonly lines: ReadonlyArray<string>
+  /** The most that the lines can cost; 0 without a budget. */
+  readonly nanos: number
+  /** The worst case of the row for which there was no money, if that is what ended the batch. */
+  readonly wantedNanos: number | undefined
+}
+
+/** The request as the route would be sent it. `undefined` if it may not take it, which a live call then decides. */
+export const fit = (route: Route, given: LlmRequest, budgeted: boolean): PreparedRequest | undefined => {
+  const request = Either.getOrUndefined(prepare(given))
+  if (request === undefined) return undefined
+  const { contextWindow, maxOutputTokens = Infinity, aboveMaxOutput, defaultMaxTokens } = route.capacity
+  if (contextWindow !== undefined && estimatePrompt(request) > contextWindow) return undefined
+  if (aboveMaxOutput === "skip" && (request.maxTokens ?? 0) > maxOutputTokens) return undefined
+  if (Object.keys(request.extras ?? {}).some((name) => !["anthropic", "openai", route.provider].includes(name))) {
+    return undefined
+  }
+  const wanted = request.maxTokens ?? defaultMaxTokens ?? (budgeted ? BUDGETED_MAX_TOKENS : undefined)
+  return wanted === undefined ? request : { ...request, maxTokens: Math.min(wanted, maxOutputTokens) }
+}
+
+const worstNanos = (price: Price, request: PreparedRequest): number => {
+  const size = measure(request)
+  return Math.ceil(mostNanos(price, mostTokens(size), request.maxTokens ?? 0, size.prefixes.length > 0) * BATCH_SHARE)
+}
+
+/** Rows that no batch can hold are left for a live call. */
+export const fill = (lease: Lease, nonce: string, room: Room): Effect.Effect<Filled, JobError, Database> =>
+  Effect.gen(function* () {
+    const { route, client, money } = room
+    const lines: Array<string> = []
+    let bytes = 0
+    let nanos = 0
+    let wantedNanos: number | undefined
+    let isFull = false
+
+    while (!isFull && lines.length < room.requests) {
+      const page = yield* Rows.claim(lease, nonce, Math.min(PAGE_ROWS, room.requests - lines.length))
+      if (page.length === 0) break
+      const back = { batch: Array<number>(), live: Array<number>() }
+      for (const { seq, request: given } of page) {
+        if (isFull) {
+          back.batch.push(seq)
+          continue
+        }
+        const request = fit(route, given, money !== undefined)
+        const line = request && Either.getOrUndefined(client.encode(customIdOf(nonce, seq), request))
+        const size = Buffer.byteLength(line ?? "") + 1
+        if (request === undefined || line === undefined || size > client.maxBytes) {
+          back.live.push(seq)
+          continue
+        }
+        const cost = money === undefined ? 0 : worstNanos(money.price, request)
+        if (money !== undefined && nanos + cost > money.nanos) wantedNanos = cost
+        isFull = wantedNanos !== undefined || bytes + size > client.maxBytes
+        if (isFull) back.batch.push(seq)
+        else {
+          lines.push(line)
+          bytes += size
+          nanos += cost
+        }
+      }
+      yield* Rows.giveBack(nonce, back.live, "live")
+      yield* Rows.giveBack(nonce, back.batch, "batch")
+    }
+    return { lines, nanos, wantedNanos }
+  })
