@@ -29,7 +29,8 @@ export const draining = <A, E, R>(
   Effect.gen(function* () {
     yield* leaveOnSecondSignal
     const stop = yield* Deferred.make<void>()
-    const fiber = yield* Effect.fork(work(stop))
+    // A child fiber would be interrupted with its parent.
+    const fiber = yield* Effect.forkScoped(work(stop))
     return yield* Effect.onInterrupt(Fiber.join(fiber), () => {
       Screen.print("Stopping once the calls under way have finished. Ctrl-C again leaves at once.")
       return Effect.zipRight(Deferred.succeed(stop, undefined), Fiber.await(fiber))

@@ -3,6 +3,7 @@ import { FileSystem } from "@effect/platform/FileSystem"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Equal from "effect/Equal"
+import { identity } from "effect/Function"
 import * as Layer from "effect/Layer"
 import * as Option from "effect/Option"
 import type * as Scope from "effect/Scope"
@@ -44,7 +45,7 @@ export interface Progress {
   readonly rows: number
   /** The rows that had finished before this run. */
   readonly kept: Tally.Tally
-  /** This worker's live calls. */
+  /** This worker's live calls. A row from a batch took no call's time. */
   readonly own: Tally.Tally
   /** The whole job. It is exact once the run has ended; until then only the counts are kept up. */
   all: Tally.Tally
@@ -138,19 +139,24 @@ const newRows = (checked: Checked): Stream.Stream<Intake.NewRow, JobError, FileS
   )
 }
 
+/** False once another run has loaded other rows under the job's name. */
+const isCurrent = ({ job, edition, database: { sql, run } }: Checked): Effect.Effect<boolean, JobError> =>
+  Effect.map(
+    run(sql`SELECT 1 FROM spillway_jobs WHERE job = ${job} AND edition = ${edition}`),
+    (rows) => rows.length > 0
+  )
+
+const superseded = (job: string): JobError =>
+  new JobError({
+    message: `Another run has changed the rows of the job ${JSON.stringify(job)}. If it is other work, give each its own --job`
+  })
+
 /** Writes the results file, and gives the totals of what it holds. */
-const publish = ({ job, out, edition, simulated, database }: Checked) =>
+const publish = (checked: Checked) =>
   Effect.gen(function* () {
-    const { sql, run, sync } = database
+    const { job, out, simulated, database } = checked
     let tally = Tally.make()
-    const stillOurs = Effect.filterOrFail(
-      run(sql`SELECT 1 FROM spillway_jobs WHERE job = ${job} AND edition = ${edition}`),
-      (rows) => rows.length > 0,
-      () =>
-        new JobError({
-          message: `Another run has changed the rows of the job ${JSON.stringify(job)}. If it is other work, give each its own --job`
-        })
-    )
+    const stillOurs = Effect.filterOrFail(isCurrent(checked), identity, () => superseded(job))
     const lines = Stream.suspend(() => {
       tally = Tally.make()
       return Stream.map(Overview.results(job, false), (result) => {
@@ -159,7 +165,7 @@ const publish = ({ job, out, edition, simulated, database }: Checked) =>
       })
     })
     // After a power cut, the file must not hold an answer that the database has lost.
-    yield* ResultsFile.write(out, Stream.concat(lines, Stream.execute(Effect.zipRight(stillOurs, sync))))
+    yield* ResultsFile.write(out, Stream.concat(lines, Stream.execute(Effect.zipRight(stillOurs, database.sync))))
     return tally
   })
 
@@ -204,13 +210,21 @@ export const load = (checked: Checked): Effect.Effect<Job, JobError, FileSystem>
         yield* Effect.forkScoped(nowAndThen(Effect.ignore(recount), Duration.toMillis(countTime)))
         const refresh = Effect.ignore(Effect.when(write, isStale))
         yield* Effect.forkScoped(nowAndThen(refresh, Duration.toMillis(writeTime)))
+        const replaced = Effect.repeat(
+          Effect.delay(
+            Effect.orElseSucceed(isCurrent(checked), () => true),
+            LEAST_REST_MS
+          ),
+          { while: identity }
+        )
         return yield* Worker.run({
           ...options,
           job,
+          stop: Effect.race(options.stop, Effect.asVoid(replaced)),
           stayOn: false,
           onResult: (result) => {
             const outcome = outcomeOf(result.outcome)
-            Tally.add(progress.own, outcome, result.callMs)
+            if (result.callMs > 0) Tally.add(progress.own, outcome, result.callMs)
             Tally.add(progress.all, outcome)
           }
         })

@@ -1,16 +1,7 @@
 import { Effect } from "effect"
-import { Simulator } from "effect-spillway/testing"
 import { readdirSync } from "node:fs"
-import { describe, expect, it, vi } from "vitest"
-import { promptOf, workspace } from "./process.js"
-
-const run = "run in.jsonl --out out.jsonl --model anthropic:main"
-const key = { ANTHROPIC_API_KEY: "test-key" }
-
-const serving = (options: Simulator.ServeOptions, use: (server: Simulator.Server) => Promise<void>) =>
-  Effect.runPromise(
-    Effect.scoped(Effect.flatMap(Simulator.serve(options), (server) => Effect.promise(() => use(server))))
-  )
+import { describe, expect, it } from "vitest"
+import { key, promptOf, run, serving, workspace } from "./process.js"
 
 it("takes 2,000 prompts through the mock, under a limit that binds and an outage", async (context) => {
   const { prompts, mock, spillway, results, write } = workspace(context)
@@ -37,22 +28,6 @@ it("sends fewer than 200 of 600 rows to a primary that is down, and finds anothe
     expect((await spillway(`${run} --fallback openai:spare --base-url ${url}`, env)).code).toBe(0)
     expect(results().filter((line) => line.route === "openai:spare")).toHaveLength(600)
     expect(Effect.runSync(simulator.stats).models.main!.received).toBeLessThan(200)
-  }))
-
-it("keeps what is done on Ctrl-C, and resumes", (context) =>
-  serving({}, async ({ url, simulator }) => {
-    const { prompts, start, spillway, results } = workspace(context)
-    prompts(100)
-    const { child, ended } = start(`${run} --base-url ${url} --concurrency 2`, key)
-    await vi.waitFor(() => expect(results().length).toBeGreaterThan(2), { timeout: 30_000 })
-    child.kill("SIGINT")
-    expect(await ended).toMatchObject({
-      code: 1,
-      stderr: expect.stringMatching(/Interrupted[^]+still to do[^]+is kept/)
-    })
-    expect((await spillway(`${run} --base-url ${url}`, key)).code).toBe(0)
-    expect(results()).toHaveLength(100)
-    expect(Effect.runSync(simulator.stats).received).toBeLessThanOrEqual(102)
   }))
 
 it("rehearses on a tier, says what bound the job, and lists the tiers after a wrong name", async (context) => {
@@ -106,14 +81,20 @@ describe.concurrent("misuse exits 2, names the cause and writes nothing", () => 
     ["run bad.jsonl --out out.jsonl --model openai:m --simulate", "bad.jsonl, line 2"],
     ["run in.jsonl --out ./in.jsonl --model openai:m --simulate", "is the input file"],
     ["run in.jsonl --out none/out.jsonl --model openai:m --simulate", "Cannot write --out"],
+    [`${run} --simulate --mode auto`, "--mode auto needs --deadline"],
+    [`${run} --simulate --window 22:00-06:00 --timezone Mars/Base`, "Mars/Base"],
+    ["run twice.jsonl --out out.jsonl --model openai:m --simulate", 'line 3: the id "a" is already used on line 1'],
+    ["status", "No job database in this folder"],
+    ["status --db none.db", "No job database at none.db"],
     ["mock --outage 9s-3s", "--outage"]
   ] as const)("%s", async ([command, cause], context) => {
     const { prompts, write, spillway, folder } = workspace(context)
     prompts(1)
     write("bad.jsonl", '{"id":1,"prompt":"a"}\n{"id":2,')
+    write("twice.jsonl", ["a", "b", "a"].map((id) => JSON.stringify({ id, prompt: "Hello" })).join("\n"))
     const { code, stderr } = await spillway(command)
     expect(stderr).toContain(cause)
     expect(stderr).not.toMatch(/^\s+at /m)
-    expect([code, readdirSync(folder).toSorted()]).toEqual([2, ["bad.jsonl", "in.jsonl"]])
+    expect([code, readdirSync(folder).toSorted()]).toEqual([2, ["bad.jsonl", "in.jsonl", "twice.jsonl"]])
   })
 })

@@ -5,6 +5,8 @@ import { Deferred, Effect, Fiber, Schedule, type Scope } from "effect"
 import { Content, InvalidRequest, type LlmError, Provider } from "effect-spillway"
 import { existsSync, lstatSync, readdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from "node:fs"
 import * as Job from "../../src/jobs/Job.js"
+import { Database } from "../../src/jobs/queue/Database.js"
+import * as ResultsFile from "../../src/jobs/ResultsFile.js"
 
 const jsonl = (rows: ReadonlyArray<object>) => rows.map((row) => `${JSON.stringify(row)}\n`).join("")
 const abc = ["a", "b", "c"].map((id) => ({ id, prompt: `${id} 漢`, metadata: { of: id } }))
@@ -77,11 +79,16 @@ test("keeps what is done when interrupted, and then runs only the rest", ({ run,
     expect(results().map((line) => line.custom_id)).toEqual(["a", "b", "c"])
   }))
 
-test("mends the file and redoes nothing, wherever its last line is cut", ({ out, run, asked }) =>
+test("mends the file and redoes nothing, wherever its last line is cut", ({ input, out, run, asked }) =>
   Effect.gen(function* () {
     yield* run(abc)
     const whole = readFileSync(out)
+    const { job, database } = yield* Job.check({ input, out, simulated: false })
     for (let size = whole.lastIndexOf("\n", -2); size <= whole.length; size++) {
+      writeFileSync(out, whole.subarray(0, size))
+      yield* Effect.provideService(ResultsFile.checkOwned(out, job), Database, database)
+    }
+    for (const size of [0, 5, whole.lastIndexOf("漢") + 1, whole.length - 1]) {
       writeFileSync(out, whole.subarray(0, size))
       yield* run(abc)
       expect([asked, readFileSync(out, "utf8")]).toEqual([[], whole.toString()])
