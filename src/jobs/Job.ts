@@ -215,7 +215,7 @@ export const load = (checked: Checked): Effect.Effect<Job, JobError, FileSystem>
             Effect.orElseSucceed(isCurrent(checked), () => true),
             LEAST_REST_MS
           ),
-          { while: identity }
+          { while: (current) => current }
         )
         return yield* Worker.run({
           ...options,

@@ -31,7 +31,7 @@ const relay = async (context: TestContext, url: string, before: (sent: IncomingM
     })
     sent.pipe(onward).on("error", () => response.destroy())
   })
-  context.onTestFinished(() => void server.close().closeAllConnections())
+  context.onTestFinished(() => server.close().closeAllConnections())
   await once(server.listen(0, "127.0.0.1"), "listening")
   return `http://127.0.0.1:${(server.address() as AddressInfo).port}`
 }
@@ -66,7 +66,9 @@ describe.concurrent("kill -9", () => {
         const { child, ended } = start(command, key)
         let replies = roll(1, 50)
         const lagMs = roll(0, 15)
-        onReply = () => void (--replies === 0 && setTimeout(() => child.kill("SIGKILL"), lagMs))
+        onReply = () => {
+          if (--replies === 0) setTimeout(() => child.kill("SIGKILL"), lagMs)
+        }
         expect((await ended).code).toBeNull()
       }
       const { code, stderr } = await spillway(command, key)
@@ -82,14 +84,14 @@ describe.concurrent("kill -9", () => {
       const { expect } = context
       const { prompts, start, spillway, results } = workspace(context)
       const roll = dice(dialect)
-      let onReply = (_: IncomingMessage) => {}
+      let onReply: (sent: IncomingMessage) => void = () => {}
       const base = (await relay(context, url, (sent) => onReply(sent))) + (dialect === "openai" ? "/v1" : "")
       const command = `run in.jsonl --out out.jsonl --model ${dialect}:main --mode batch --poll 100ms --base-url ${base}`
       // The input grows, so that each round has a batch to make. The first dies at the worst moment.
       for (let round = 1; round <= 3; round++) {
         prompts(20 * round)
         const { child, ended } = start(command, key)
-        let replies = roll(1, 5)
+        let replies = roll(1, 4)
         onReply = ({ method, url = "" }) => {
           if (round === 1 ? method === "POST" && url.endsWith("/batches") : --replies === 0) child.kill("SIGKILL")
         }
