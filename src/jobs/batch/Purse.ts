@@ -10,6 +10,7 @@ import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import * as Random from "effect/Random"
 import type * as Scope from "effect/Scope"
 import type { Funds } from "../../core/budget.js"
 import { Llm } from "../../llm/Llm.js"
@@ -53,6 +54,9 @@ export interface Purse {
 const ALLOWANCE_SHARE = 0.25
 /** The totals read every row, so a worker that was just refused waits for its own calls to settle instead. */
 const ASK_AGAIN_MS = 1000
+
+/** Follows a claim that was withdrawn. Its rival may have withdrawn too, and in step they would clash for ever. */
+export const stepAside: Effect.Effect<void> = Effect.flatMap(Random.nextIntBetween(1, 250), Effect.sleep)
 
 export const make = (
   { job, worker }: Lease,
@@ -104,12 +108,15 @@ export const make = (
 
     const topUp = Effect.fnUntraced(function* (nanos: number) {
       yield* claim(0)
-      const { freeNanos } = yield* totals
-      if (freeNanos < nanos) return
-      const extra = Math.max(nanos, Math.floor(freeNanos * ALLOWANCE_SHARE))
-      yield* claim(extra)
-      if ((yield* totals).freeNanos >= 0) own.free += extra
-      else yield* claim(0)
+      for (let { freeNanos } = yield* totals; freeNanos >= nanos; { freeNanos } = yield* totals) {
+        const extra = Math.max(nanos, Math.floor(freeNanos * ALLOWANCE_SHARE))
+        yield* claim(extra)
+        if ((yield* totals).freeNanos >= 0) {
+          own.free += extra
+          return
+        }
+        yield* Effect.zipRight(claim(0), stepAside)
+      }
     })
 
     const balance = (): Balance => ({

@@ -14,7 +14,7 @@ import type { Lease } from "../queue/Lease.js"
 import type { Ending } from "../Runner.js"
 import { verdictOf, waitMsOf } from "../verdict.js"
 import { fill } from "./fill.js"
-import type { Purse } from "./Purse.js"
+import { type Purse, stepAside } from "./Purse.js"
 import * as Rows from "./rows.js"
 import * as Submissions from "./submissions.js"
 
@@ -60,7 +60,8 @@ export const make = ({ lease, route, client, purse, pollMs, giveUpAfterMs, say }
   /** The provider's queue was full of our own batches, so there is no room until one has ended. */
   let awaitsRoom = false
   let loneRefusals = 0
-  let troubleSinceMs: number | undefined
+  let failingSinceMs: number | undefined
+  let fullSinceMs: number | undefined
 
   const submit = (): Step<boolean> =>
     Effect.gen(function* () {
@@ -85,7 +86,8 @@ export const make = ({ lease, route, client, purse, pollMs, giveUpAfterMs, say }
     notBeforeMs = 0
     awaitsRoom = false
     loneRefusals = 0
-    troubleSinceMs = undefined
+    failingSinceMs = undefined
+    fullSinceMs = undefined
   }
 
   const refused = (nonce: string, requests: number, error: RouteError): Step<void> =>
@@ -94,7 +96,7 @@ export const make = ({ lease, route, client, purse, pollMs, giveUpAfterMs, say }
       // Halving finds the row that spoils a batch, and a live call then gives it an error of its own.
       const isLone = verdict === "refused" && requests === 1
       if (isLone && ++loneRefusals < MOST_LONE_REFUSALS) yield* Rows.divertAll(lease.job, nonce)
-      yield* Submissions.close(lease, nonce, false)
+      yield* Submissions.close(lease, nonce, verdict === "down")
       if (verdict === "throttled") awaitsRoom = (yield* Submissions.open(lease)).length > 0
       if (verdict === "refused" || (verdict === "throttled" && !awaitsRoom)) {
         mostRequests = Math.min(mostRequests, Math.ceil(requests / 2))
@@ -111,9 +113,9 @@ export const make = ({ lease, route, client, purse, pollMs, giveUpAfterMs, say }
     Effect.map(Clock.currentTimeMillis, (nowMs) => {
       const verdict = verdictOf(error)
       notBeforeMs = nowMs + Math.max(pollMs, waitMsOf(error))
-      troubleSinceMs ??= nowMs
+      const sinceMs = verdict === "throttled" ? (fullSinceMs ??= nowMs) : (failingSinceMs ??= nowMs)
       if (verdict === "spent" || verdict === "refused") halted = { _tag: "Spent", error }
-      else if (nowMs - troubleSinceMs >= (verdict === "throttled" ? DAY_MS : giveUpAfterMs)) {
+      else if (nowMs - sinceMs >= (verdict === "throttled" ? DAY_MS : giveUpAfterMs)) {
         halted = { _tag: "Stalled", error }
       }
     })
@@ -138,9 +140,12 @@ export const make = ({ lease, route, client, purse, pollMs, giveUpAfterMs, say }
         halted = { _tag: "Spent", error: new OverBudget({ route: name, detail }) }
       }
       yield* Submissions.hold(nonce, lines.length, nanos)
-      const mayGo =
-        lines.length > 0 && (yield* purse.totals).freeNanos >= 0 && (yield* Submissions.intend(lease, nonce))
-      if (!mayGo) return yield* Effect.as(Submissions.close(lease, nonce, false), false)
+      const clashes = lines.length > 0 && (yield* purse.totals).freeNanos < 0
+      if (clashes || lines.length === 0 || !(yield* Submissions.intend(lease, nonce))) {
+        yield* Submissions.close(lease, nonce, false)
+        if (clashes) yield* stepAside
+        return clashes
+      }
 
       const created = yield* Effect.either(client.create(nonce, lines))
       if (Either.isLeft(created)) {
@@ -157,6 +162,7 @@ export const make = ({ lease, route, client, purse, pollMs, giveUpAfterMs, say }
         yield* refused(nonce, lines.length, failure)
         return verdictOf(failure) === "refused"
       }
+      failingSinceMs = undefined
       say(`Submitted batch ${id} with ${lines.length} rows`)
       return wantedNanos === undefined
     })
