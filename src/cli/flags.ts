@@ -4,7 +4,11 @@ import * as Options from "@effect/cli/Options"
 import * as ValidationError from "@effect/cli/ValidationError"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
+import * as Either from "effect/Either"
 import * as Option from "effect/Option"
+import * as Window from "../jobs/Window.js"
+import * as Tier from "../policies/Tier.js"
+import type { Model } from "./stack.js"
 import { printable } from "./text.js"
 
 /** What a flag takes. `read` gives `undefined` for anything else. */
@@ -93,3 +97,27 @@ export const limits = (
   otpm: optional("otpm", count, `${whose} output tokens per minute.`),
   tpm: optional("tpm", count, `${whose} input and output tokens per minute, together.`)
 })
+
+export const model: Value<Model> = {
+  placeholder: "PROVIDER:MODEL",
+  expected: "anthropic:<model> or openai:<model>",
+  read: (text) => {
+    const [, provider, model] = /^(\w+):(\S+)$/.exec(text) ?? []
+    return (provider === "anthropic" || provider === "openai") && model !== undefined ? { provider, model } : undefined
+  }
+}
+
+export const tier: Value<Tier.Name> = {
+  placeholder: "NAME",
+  expected: `the name of a tier (${Object.keys(Tier.presets).join(", ")})`,
+  read: (text) => (Tier.isName(text) ? text : undefined)
+}
+
+/** `--window` and `--timezone` together. */
+export const windowOf = (
+  text: string | undefined,
+  zone: string | undefined
+): Either.Either<Window.Window | undefined, string> => {
+  if (text !== undefined) return Window.parse(text, zone)
+  return zone === undefined ? Either.right(undefined) : Either.left("--timezone needs --window")
+}

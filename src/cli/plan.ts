@@ -10,9 +10,7 @@ import * as Layer from "effect/Layer"
 import * as Redacted from "effect/Redacted"
 import { bytesOf } from "../jobs/lines.js"
 import * as Plan from "../jobs/plan.js"
-import * as Window from "../jobs/Window.js"
 import { Llm } from "../llm/Llm.js"
-import * as Tier from "../policies/Tier.js"
 import * as Anthropic from "../providers/Anthropic.js"
 import * as OpenAi from "../providers/OpenAi.js"
 import { Misuse, misuse } from "./exit.js"
@@ -21,38 +19,21 @@ import * as Money from "./money.js"
 import type * as Stack from "./stack.js"
 import * as Text from "./text.js"
 
-const model: Flags.Value<Stack.Model> = {
-  placeholder: "PROVIDER:MODEL",
-  expected: "anthropic:<model> or openai:<model>",
-  read: (text) => {
-    const [, provider, model] = /^(\w+):(\S+)$/.exec(text) ?? []
-    return (provider === "anthropic" || provider === "openai") && model !== undefined ? { provider, model } : undefined
-  }
-}
-
-const tier: Flags.Value<Tier.Name> = {
-  placeholder: "NAME",
-  expected: `the name of a tier (${Object.keys(Tier.presets).join(", ")})`,
-  read: (text) => (Tier.isName(text) ? text : undefined)
-}
-
-const text = (placeholder: string): Flags.Value<string> => ({ placeholder, expected: "text", read: (text) => text })
-
 const flags = {
   input: Args.text({ name: "input" }).pipe(Args.withDescription("A JSONL, CSV or TSV file.")),
-  target: Flags.required("model", model, "anthropic:<model> or openai:<model>."),
-  prompt: Flags.optional("prompt", text("TEMPLATE"), 'Makes each prompt from a row: "Tag: {{review}}".'),
+  target: Flags.required("model", Flags.model, "anthropic:<model> or openai:<model>."),
+  prompt: Flags.optional("prompt", Flags.text("TEMPLATE"), 'Makes each prompt from a row: "Tag: {{review}}".'),
   maxTokens: Flags.optional("max-tokens", Flags.count, "The most output tokens, for rows that give none."),
   outputTokens: Flags.optional(
     "output-tokens",
     Flags.count,
     `The expected length of a reply. ${Plan.GUESSED_OUTPUT_TOKENS} by default.`
   ),
-  tier: Flags.optional("tier", tier, `The account's limits, as ${tier.expected}.`),
+  tier: Flags.optional("tier", Flags.tier, `The account's limits, as ${Flags.tier.expected}.`),
   limits: Flags.limits("The account's"),
   deadline: Flags.optional("deadline", Flags.duration, "How soon the job must be done."),
-  window: Flags.optional("window", text("FROM-TO"), "The hours in which it may run, such as 22:00-06:00."),
-  timezone: Flags.optional("timezone", text("ZONE"), "The window's time zone. The system's by default."),
+  window: Flags.optional("window", Flags.text("FROM-TO"), "The hours in which it may run, such as 22:00-06:00."),
+  timezone: Flags.optional("timezone", Flags.text("ZONE"), "The window's time zone. The system's by default."),
   prices: Flags.repeated("price", Money.price, "The model's dollars for a million input and output tokens."),
   json: Options.boolean("json").pipe(Options.withDescription("Print the plan as JSON."))
 }
@@ -73,16 +54,6 @@ const routeOf = (target: Stack.Model, prices: ReadonlyArray<Money.NamedPrice>) =
     Effect.zipRight(Effect.map(Llm, ({ handler }) => handler.routes[0])),
     Effect.provide(Layer.provide(provider, offline))
   )
-}
-
-const windowOf = (
-  text: string | undefined,
-  zone: string | undefined
-): Either.Either<Window.Window | undefined, Misuse> => {
-  if (text !== undefined) return Either.mapLeft(Window.parse(text, zone), (message) => new Misuse({ message }))
-  return zone === undefined
-    ? Either.right(undefined)
-    : Either.left(new Misuse({ message: "--timezone needs --window" }))
 }
 
 const UNITS = { rpm: "requests", itpm: "input tokens", otpm: "output tokens", tpm: "tokens" }
@@ -152,7 +123,10 @@ const describe = (plan: Plan.Plan, { route, outputTokens, window }: Plan.Options
 export const plan = Command.make("plan", flags, (given) =>
   Effect.gen(function* () {
     const { input: name, prompt, maxTokens, target, prices } = given
-    const window = yield* windowOf(given.window, given.timezone)
+    const window = yield* Either.mapLeft(
+      Flags.windowOf(given.window, given.timezone),
+      (message) => new Misuse({ message })
+    )
     const route = yield* routeOf(target, prices)
     const options = { ...given, route, window }
     const plan = yield* Plan.make({ name, bytes: bytesOf(name), prompt, maxTokens }, options)

@@ -7,7 +7,6 @@ import * as Either from "effect/Either"
 import * as Layer from "effect/Layer"
 import { present } from "../jobs/fields.js"
 import * as Job from "../jobs/Job.js"
-import * as Window from "../jobs/Window.js"
 import type { Mode } from "../jobs/Worker.js"
 import * as Tier from "../policies/Tier.js"
 import { Halted, Misuse, misuse } from "./exit.js"
@@ -18,23 +17,6 @@ import * as Screen from "./screen.js"
 import * as Stack from "./stack.js"
 import * as Text from "./text.js"
 import { watch } from "./watch.js"
-
-const model: Flags.Value<Stack.Model> = {
-  placeholder: "PROVIDER:MODEL",
-  expected: "anthropic:<model> or openai:<model>",
-  read: (text) => {
-    const [, provider, model] = /^(\w+):(\S+)$/.exec(text) ?? []
-    return (provider === "anthropic" || provider === "openai") && model !== undefined ? { provider, model } : undefined
-  }
-}
-
-const tierNames = Object.keys(Tier.presets).join(", ")
-
-const tier: Flags.Value<Tier.Name> = {
-  placeholder: "NAME",
-  expected: `the name of a tier (${tierNames})`,
-  read: (text) => (Tier.isName(text) ? text : undefined)
-}
 
 const mode: Flags.Value<Mode> = {
   placeholder: "live|batch|auto",
@@ -47,13 +29,17 @@ const toggle = (name: string, description: string) => Options.withDescription(Op
 const flags = {
   input: Args.text({ name: "input" }).pipe(Args.withDescription("A JSONL, CSV or TSV file.")),
   out: Flags.required("out", Flags.path, "The results file. It has a line for each finished row, in order."),
-  primary: Flags.required("model", model, "anthropic:<model> or openai:<model>. It wins over a line's own."),
-  fallbacks: Flags.repeated("fallback", model, "A model to use when those before it fail."),
+  primary: Flags.required("model", Flags.model, "anthropic:<model> or openai:<model>. It wins over a line's own."),
+  fallbacks: Flags.repeated("fallback", Flags.model, "A model to use when those before it fail."),
   baseUrl: Flags.optional("base-url", Flags.url, "For every route of --model's provider. OpenAI's ends in /v1."),
   simulated: toggle("simulate", "Use the built-in simulator. It needs no key."),
   prompt: Flags.optional("prompt", Flags.text("TEMPLATE"), 'Makes each prompt from a row: "Tag: {{review}}".'),
   maxTokens: Flags.optional("max-tokens", Flags.count, "The most output tokens, for lines that give none."),
-  tier: Flags.optional("tier", tier, `A first guess at the limits, which headers replace: ${tierNames}.`),
+  tier: Flags.optional(
+    "tier",
+    Flags.tier,
+    `A first guess at the limits, which headers replace: ${Flags.tier.expected}.`
+  ),
   limits: Flags.limits("A ceiling on --model's"),
   concurrency: Flags.optional("concurrency", Flags.count, "The most calls at once, on all routes together."),
   budget: Flags.optional("budget", Money.usd, "The most that the job may spend, over all of its runs."),
@@ -105,8 +91,7 @@ type Given = Command.Command.ParseConfig<typeof flags>
 const scheduleOf = ({ mode = "live", deadline, window, timezone, urgent }: Given) =>
   Either.gen(function* () {
     if (mode === "auto" && deadline === undefined) yield* Either.left("--mode auto needs --deadline, such as 8h")
-    if (window === undefined && timezone !== undefined) yield* Either.left("--timezone needs --window")
-    const hours = window === undefined ? undefined : yield* Window.parse(window, timezone)
+    const hours = yield* Flags.windowOf(window, timezone)
     return urgent ? { mode: "live" as const, window: undefined } : { mode, window: hours }
   }).pipe(Either.mapLeft((message) => new Misuse({ message })))
 

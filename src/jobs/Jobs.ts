@@ -15,6 +15,7 @@ import type { Priority } from "../llm/Caller.js"
 import { describeIssue } from "../llm/issues.js"
 import type { Llm } from "../llm/Llm.js"
 import * as Check from "../llm/options.js"
+import { Price } from "../llm/Price.js"
 import { type LlmRequest, prepare } from "../llm/Request.js"
 import { JobError } from "./JobError.js"
 import type { Database } from "./queue/Database.js"
@@ -104,6 +105,8 @@ export interface WorkerOptions {
   readonly deadline?: Duration.DurationInput | undefined
   /** How often a batch is asked about; 30 seconds by default. */
   readonly poll?: Duration.DurationInput | undefined
+  /** The most that the job may ever spend, live and in batches. `prices` are as in `Budget.enforce`. */
+  readonly budget?: { readonly usd: number; readonly prices?: Readonly<Record<string, Price>> | undefined } | undefined
   /** How long rows may keep failing, with none finishing, before `run` ends; 10 minutes by default. */
   readonly giveUpAfter?: Duration.DurationInput | undefined
 }
@@ -116,6 +119,9 @@ const Settings = Schema.Struct({
   mode: Check.or(Schema.Literal("live", "batch", "auto"), "live"),
   deadline: Schema.optional(Check.PositiveMillis),
   poll: Schema.optional(Check.PositiveMillis),
+  budget: Schema.optional(
+    Schema.Struct({ usd: Check.Positive, prices: Schema.optional(Schema.Record({ key: Schema.String, value: Price })) })
+  ),
   giveUpAfter: Schema.optional(Check.PositiveMillis)
 })
 

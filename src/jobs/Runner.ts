@@ -10,6 +10,7 @@ import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
+import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
 import { type Options as CallOptions, withCaller } from "../llm/Caller.js"
 import { observe, type Signal } from "../llm/Invocation.js"
@@ -211,11 +212,19 @@ export const run = <W extends Work, E1, E2, R>(
     yield* Effect.forkIn(Effect.zipRight(stop, halt), scope)
 
     const hasRoom = () => calls.size < concurrency && unsent.size + putOff.size < MAX_UNSENT
-    yield* Stream.runForEachWhile(rows, (row) =>
-      Effect.tap(until(hasRoom), (going) =>
-        going && row !== undefined ? start({ row, attempts: 0, putOffs: 0 }) : Effect.void
-      )
+    // Pulled by hand, since `Stream.runForEachWhile` keeps some memory for every element until it ends.
+    const pull = Effect.catchAll(
+      Effect.asSome(yield* Stream.toPull(rows)),
+      Option.match({ onNone: () => Effect.succeedNone, onSome: Effect.fail<E1> })
     )
+    for (let going = true; going;) {
+      const chunk = yield* pull
+      if (Option.isNone(chunk)) break
+      for (const row of chunk.value) {
+        going &&= yield* until(hasRoom)
+        if (going && row !== undefined) yield* start({ row, attempts: 0, putOffs: 0 })
+      }
+    }
     yield* until(() => calls.size + putOff.size === 0)
     if (stopped === undefined) return { _tag: "Finished" } as const
 

@@ -10,7 +10,7 @@ import * as Effect from "effect/Effect"
 import { type Amounts, type Dimension, dimensions, MINUTE_MS, perDimension, zero } from "../core/amounts.js"
 import * as Estimator from "../core/estimator.js"
 import { measure, type Prefix } from "../llm/measure.js"
-import { NANOS_PER_DOLLAR, nanosOf, type Price } from "../llm/Price.js"
+import { BATCH_SHARE, NANOS_PER_DOLLAR, nanosOf, type Price } from "../llm/Price.js"
 import type { Usage } from "../llm/Reply.js"
 import type { PreparedRequest } from "../llm/Request.js"
 import type { Route } from "../llm/Route.js"
@@ -67,7 +67,6 @@ export interface Plan {
 
 export const GUESSED_OUTPUT_TOKENS = 256
 
-const BATCH_SHARE = 0.5
 /** Anthropic caches no shorter prefix. The figure varies by model, and this is the usual one. */
 const LEAST_CACHED_TOKENS = 1024
 const PREFIXES_REMEMBERED = 10_000

@@ -29,6 +29,14 @@ export type Price = typeof Price.Type
 export const NANOS_PER_DOLLAR = 1e9
 const NANOS_PER_RATE = NANOS_PER_DOLLAR / 1e6
 
+/** What a batch costs beside the same calls made live. */
+export const BATCH_SHARE = 0.5
+
+/** The `maxTokens` of a call under a budget that gives none, since without one there is no worst case to hold. */
+export const BUDGETED_MAX_TOKENS = 4096
+
+export const dollars = (nanos: number): string => `$${Number((nanos / NANOS_PER_DOLLAR).toPrecision(6))}`
+
 const ratesFor = (price: Price, prompt: number): Rates =>
   price.longContext?.filter(({ above }) => prompt > above).toSorted((a, b) => b.above - a.above)[0] ?? price
 

@@ -165,7 +165,10 @@ export const make = (
         Effect.flatMap(CurrentCaller, (caller) =>
           Effect.clockWith((clock) =>
             Effect.uninterruptibleMask((restore) =>
-              gate.pass<A, E | Shed, R>(new EffectVisit(post, caller, clock, effect, cost), restore)
+              gate.pass<A, E | Shed, R>(
+                new EffectVisit(post, { caller, clock, handOverAtMs: undefined }, effect, cost),
+                restore
+              )
             )
           )
         )

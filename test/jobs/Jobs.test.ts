@@ -114,3 +114,17 @@ it.live("a share of the quota leaves the rest to live traffic", () => {
     expect(yield* Jobs.status("job")).toMatchObject({ running: 0 })
   }).pipe(over(model.layer.pipe(RateLimit.enforce({ rpm: 8 }))))
 })
+
+it.live("a budget stops the run, and counts what earlier runs spent", () => {
+  const budget = { usd: 0.035, prices: { a: { input: 0, output: 2000 } } }
+  return Effect.gen(function* () {
+    yield* Jobs.enqueue(
+      "job",
+      [1, 2, 3, 4, 5].map((id) => ({ id, request: { prompt: "x", maxTokens: 5 } }))
+    )
+    for (const run of [1, 2]) {
+      expect((yield* Effect.flip(Jobs.run("job", { budget }))).message, `run ${run}`).toContain("over budget")
+      expect(yield* Jobs.status("job")).toMatchObject({ succeeded: 3, todo: 2, cost: 0.03 })
+    }
+  }).pipe(over(echo().layer))
+})

@@ -186,6 +186,8 @@ const contract = (name: string, database: Layer.Layer<Database, unknown>) =>
 
 contract("SQLite", layer(join(folder, "contract.db")))
 
+contract("SQLite in memory", layer(":memory:"))
+
 describe.runIf(hasPostgres)("with a server", () => {
   // Four open the empty database at once, as workers on four machines would.
   const opened = Effect.map(postgres(), (url) => Layer.mergeAll(layer(url), layer(url), layer(url), layer(url)))

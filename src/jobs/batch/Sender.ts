@@ -6,7 +6,7 @@ import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
 import type { BatchClient } from "../../llm/Batch.js"
 import { OverBudget, type RouteError } from "../../llm/LlmError.js"
-import { NANOS_PER_DOLLAR } from "../../llm/Price.js"
+import { dollars } from "../../llm/Price.js"
 import type { Route } from "../../llm/Route.js"
 import type { JobError } from "../JobError.js"
 import type { Database } from "../queue/Database.js"
@@ -35,8 +35,6 @@ export const DAY_MS: number = 24 * 60 * 60_000
 /** When this many batches of one row are refused in a row, the fault is not in the rows. */
 const MOST_LONE_REFUSALS = 3
 const REGROWTH = 1.5
-
-const dollars = (nanos: number): string => `$${Number((nanos / NANOS_PER_DOLLAR).toPrecision(6))}`
 
 /** Whether the provider certainly made no batch. A 408 may come from a proxy that had passed the request on. */
 const isRefusal = (error: RouteError): boolean =>

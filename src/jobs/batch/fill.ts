@@ -2,8 +2,9 @@
 import * as Effect from "effect/Effect"
 import * as Either from "effect/Either"
 import type { BatchClient } from "../../llm/Batch.js"
-import { estimatePrompt, measure, mostTokens } from "../../llm/measure.js"
-import { mostNanos, type Price } from "../../llm/Price.js"
+import * as Handler from "../../llm/Handler.js"
+import { measure, mostTokens } from "../../llm/measure.js"
+import { BATCH_SHARE, BUDGETED_MAX_TOKENS, mostNanos, type Price } from "../../llm/Price.js"
 import { type LlmRequest, prepare, type PreparedRequest } from "../../llm/Request.js"
 import type { Route } from "../../llm/Route.js"
 import type { JobError } from "../JobError.js"
@@ -12,12 +13,7 @@ import type { Lease } from "../queue/Lease.js"
 import * as Rows from "./rows.js"
 import { customIdOf } from "./submissions.js"
 
-/** What a batch costs beside the same calls made live. */
-export const BATCH_SHARE = 0.5
-
 const PAGE_ROWS = 500
-/** Without a `maxTokens` there is no worst case to hold. */
-const BUDGETED_MAX_TOKENS = 4096
 
 export interface Room {
   readonly route: Route
@@ -39,14 +35,11 @@ export interface Filled {
 export const fit = (route: Route, given: LlmRequest, budgeted: boolean): PreparedRequest | undefined => {
   const request = Either.getOrUndefined(prepare(given))
   if (request === undefined) return undefined
-  const { contextWindow, maxOutputTokens = Infinity, aboveMaxOutput, defaultMaxTokens } = route.capacity
-  if (contextWindow !== undefined && estimatePrompt(request) > contextWindow) return undefined
-  if (aboveMaxOutput === "skip" && (request.maxTokens ?? 0) > maxOutputTokens) return undefined
   if (Object.keys(request.extras ?? {}).some((name) => !["anthropic", "openai", route.provider].includes(name))) {
     return undefined
   }
-  const wanted = request.maxTokens ?? defaultMaxTokens ?? (budgeted ? BUDGETED_MAX_TOKENS : undefined)
-  return wanted === undefined ? request : { ...request, maxTokens: Math.min(wanted, maxOutputTokens) }
+  const { defaultMaxTokens = budgeted ? BUDGETED_MAX_TOKENS : undefined } = route.capacity
+  return Either.getOrUndefined(Handler.fit({ ...route, capacity: { ...route.capacity, defaultMaxTokens } }, request))
 }
 
 const worstNanos = (price: Price, request: PreparedRequest): number => {

@@ -37,9 +37,8 @@ const open = (name: string) =>
     const pragmas = (...all: ReadonlyArray<string>) =>
       Effect.forEach(postgres ? [] : all, (pragma) => run(sql.unsafe(`PRAGMA ${pragma}`)), { discard: true })
 
-    yield* migrate(sql, name)
-    // After the migration, since libsql goes on with a new connection once a transaction has taken the old one.
     yield* pragmas(`busy_timeout = ${BUSY_TIMEOUT_MS}`, "journal_mode = WAL", "synchronous = NORMAL")
+    yield* migrate(sql, name)
     return Database.of({
       sql,
       run,

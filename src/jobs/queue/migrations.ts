@@ -1,5 +1,6 @@
 /** The database's format. A released step is never edited: a change is a new step at the end. */
 import type { SqlClient } from "@effect/sql/SqlClient"
+import type { SqlError } from "@effect/sql/SqlError"
 import * as Effect from "effect/Effect"
 import { JobError } from "../JobError.js"
 import { attempt } from "./connect.js"
@@ -88,6 +89,17 @@ const upgrade = (sql: SqlClient) =>
     }
   })
 
+/** After `withTransaction` libsql goes on with a new connection, which has lost its settings and any `:memory:` tables. */
+const atomically = (sql: SqlClient, change: Effect.Effect<void, SqlError>): Effect.Effect<unknown, SqlError> =>
+  sql.onDialectOrElse({
+    pg: () => sql.withTransaction(change),
+    orElse: () =>
+      Effect.zipRight(
+        sql`BEGIN IMMEDIATE`,
+        Effect.onError(Effect.zipRight(change, sql`COMMIT`), () => Effect.ignore(sql`ROLLBACK`))
+      ).pipe(Effect.uninterruptible, Effect.asVoid)
+  })
+
 /** Brings the database up to date, all or nothing. Many workers may do so at once. */
 export const migrate = (sql: SqlClient, name: string): Effect.Effect<void, JobError> =>
   Effect.gen(function* () {
@@ -95,5 +107,5 @@ export const migrate = (sql: SqlClient, name: string): Effect.Effect<void, JobEr
     if (version > steps.length) {
       yield* new JobError({ message: `The database ${name} has format ${version}, which needs a newer Spillway` })
     }
-    if (version < steps.length) yield* attempt(name, sql.withTransaction(upgrade(sql)))
+    if (version < steps.length) yield* attempt(name, atomically(sql, upgrade(sql)))
   })

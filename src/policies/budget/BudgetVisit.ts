@@ -1,14 +1,12 @@
 /** One attempt at a budget's gate. It holds the attempt's worst case, and settles what the attempt cost. */
-import type * as Clock from "effect/Clock"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import { type Amounts, zero } from "../../core/amounts.js"
 import * as Budget from "../../core/budget.js"
-import type { Caller } from "../../llm/Caller.js"
 import { type Invocation, type Listener, type Signal, withListener } from "../../llm/Invocation.js"
 import { type LlmError, OverBudget } from "../../llm/LlmError.js"
 import { measure, mostTokens } from "../../llm/measure.js"
-import { mostNanos, NANOS_PER_DOLLAR, nanosOf, type Price } from "../../llm/Price.js"
+import { BUDGETED_MAX_TOKENS, dollars, mostNanos, NANOS_PER_DOLLAR, nanosOf, type Price } from "../../llm/Price.js"
 import { promptTokens, type Reply } from "../../llm/Reply.js"
 import type { Balance, Budgets } from "../../store/service.js"
 import { type Decision, go, type Terms, type Visit } from "../queue/Visit.js"
@@ -29,16 +27,11 @@ export interface Account {
   readonly terms: Budget.Terms
 }
 
-/** Without a `maxTokens` there is no worst case to hold. */
-const DEFAULT_MAX_TOKENS = 4096
-
 /** The money may be held at another gate, whose calls end unheard here. It is also the time to come back. */
 const RECHECK_MS = 1000
 
-const dollars = (nanos: number): string => `$${Number((nanos / NANOS_PER_DOLLAR).toPrecision(6))}`
-
 export class BudgetVisit implements Visit<Reply, LlmError, never>, Listener {
-  private readonly invocation: Invocation
+  readonly invocation: Invocation
   private readonly price: Price | undefined
   private readonly prompt: number
   private readonly maxTokens: number
@@ -54,7 +47,7 @@ export class BudgetVisit implements Visit<Reply, LlmError, never>, Listener {
   ) {
     const { request, clock } = invocation
     const size = measure(request)
-    this.maxTokens = request.maxTokens ?? Math.min(DEFAULT_MAX_TOKENS, post.maxOutputTokens)
+    this.maxTokens = request.maxTokens ?? Math.min(BUDGETED_MAX_TOKENS, post.maxOutputTokens)
     this.invocation = { ...invocation, request: { ...request, maxTokens: this.maxTokens } }
     this.price = post.priceAt(clock.unsafeCurrentTimeMillis())
     this.prompt = mostTokens(size)
@@ -63,18 +56,6 @@ export class BudgetVisit implements Visit<Reply, LlmError, never>, Listener {
 
   get terms(): Terms {
     return this.post.terms
-  }
-
-  get caller(): Caller {
-    return this.invocation.caller
-  }
-
-  get clock(): Clock.Clock {
-    return this.invocation.clock
-  }
-
-  get handOverAtMs(): number | undefined {
-    return this.invocation.handOverAtMs
   }
 
   cost(): Amounts {

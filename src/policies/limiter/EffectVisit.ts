@@ -1,9 +1,8 @@
 /** Any Effect at the gate, with its cost as the user states it. */
-import type * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import { type Amounts, zero } from "../../core/amounts.js"
-import type { Caller } from "../../llm/Caller.js"
 import { isThrottle, retryAfterMs } from "../../llm/hints.js"
+import type { Visitor } from "../queue/Visit.js"
 import type { Outcome, Quote } from "./Admission.js"
 import { type Post, QuotaVisit, unsent } from "./QuotaVisit.js"
 
@@ -29,20 +28,19 @@ const amountsOf = ({ input = 0, output = 0 }: Tokens): Amounts => {
 }
 
 export class EffectVisit<A, E, R> extends QuotaVisit<A, E, R> {
-  readonly handOverAtMs = undefined
   private readonly reserved: Amounts
   /** Worked out inside `run`, where a throw from the user's functions cannot keep the permit from being settled. */
   private result = unsent
 
   constructor(
     post: Post,
-    readonly caller: Caller,
-    readonly clock: Clock.Clock,
+    readonly invocation: Visitor,
     private readonly effect: Effect.Effect<A, E, R>,
     private readonly stated: Cost<A, E>
   ) {
     super(post)
-    if (caller.mistake !== undefined) throw new TypeError(caller.mistake)
+    const { mistake } = invocation.caller
+    if (mistake !== undefined) throw new TypeError(mistake)
     this.reserved = amountsOf(stated)
   }
 

@@ -1,11 +1,9 @@
 /** One `Llm` call at the gate: it turns the call's signals and its exit into what the quota needs to know. */
 import * as Cause from "effect/Cause"
-import type * as Clock from "effect/Clock"
 import type * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Option from "effect/Option"
 import { MINUTE_MS, type Readings, zero } from "../../core/amounts.js"
-import type { Caller } from "../../llm/Caller.js"
 import type { Handler } from "../../llm/Handler.js"
 import { retryAfterMs } from "../../llm/hints.js"
 import { type Invocation, type Listener, type Signal, withListener } from "../../llm/Invocation.js"
@@ -42,22 +40,10 @@ export class LlmVisit extends QuotaVisit<Reply, LlmError, never, LlmPost> implem
 
   constructor(
     post: LlmPost,
-    private readonly invocation: Invocation
+    readonly invocation: Invocation
   ) {
     super(post)
     this.size = measure(invocation.request)
-  }
-
-  get caller(): Caller {
-    return this.invocation.caller
-  }
-
-  get clock(): Clock.Clock {
-    return this.invocation.clock
-  }
-
-  get handOverAtMs(): number | undefined {
-    return this.invocation.handOverAtMs
   }
 
   run(): Effect.Effect<Reply, LlmError> {
@@ -68,11 +54,11 @@ export class LlmVisit extends QuotaVisit<Reply, LlmError, never, LlmPost> implem
     const { permit, post } = this
     if (permit === undefined || signal._tag === "Output") return
     if (signal._tag === "Sent") {
-      this.sentAtMs = this.clock.unsafeCurrentTimeMillis()
+      this.sentAtMs = this.invocation.clock.unsafeCurrentTimeMillis()
     } else if (signal._tag === "Headers") {
       this.hear(permit, signal.readings)
       // A failure is left for `outcome`, or the next call could slip out before its pause begins.
-      if (signal.accepted) post.admission.answer(permit, this.clock.unsafeCurrentTimeMillis(), true)
+      if (signal.accepted) post.admission.answer(permit, this.invocation.clock.unsafeCurrentTimeMillis(), true)
       post.gate.changed()
     } else {
       this.count(permit, signal.usage)

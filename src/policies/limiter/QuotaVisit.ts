@@ -1,13 +1,11 @@
 /** A call at the gate of a provider's quota. Subclasses say what it costs and how it went. */
-import type * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
 import { type Amounts, perDimension, zero } from "../../core/amounts.js"
 import type { Standing } from "../../core/pacer.js"
-import type { Caller } from "../../llm/Caller.js"
 import type { Shed } from "../../llm/LlmError.js"
 import type { Gate } from "../queue/Gate.js"
-import { type Decision, go, type Terms, type Visit, type Wait } from "../queue/Visit.js"
+import { type Decision, go, type Terms, type Visit, type Visitor, type Wait } from "../queue/Visit.js"
 import { shed } from "../queue/Waiter.js"
 import type { Admission, Outcome, Permit, Quote } from "./Admission.js"
 
@@ -24,9 +22,7 @@ const LONGEST_PAUSE_MS = 120_000
 export const unsent: Outcome = { used: zero, accepted: false }
 
 export abstract class QuotaVisit<A, E, R, P extends Post = Post> implements Visit<A, E | Shed, R> {
-  abstract readonly caller: Caller
-  abstract readonly clock: Clock.Clock
-  abstract readonly handOverAtMs: number | undefined
+  abstract readonly invocation: Visitor
   protected permit: Permit | undefined
 
   constructor(protected readonly post: P) {}
@@ -71,7 +67,7 @@ export abstract class QuotaVisit<A, E, R, P extends Post = Post> implements Visi
   /** With another route to go to, a call also leaves a spent daily limit, or one short pause after another. */
   private outOfUse(nowMs: number, { atLeastMs, on }: Wait): boolean {
     if (this.terms.maxWaitMs !== undefined || atLeastMs === 0) return false
-    if (this.handOverAtMs === undefined) return on === "pause" && atLeastMs > LONGEST_PAUSE_MS
+    if (this.invocation.handOverAtMs === undefined) return on === "pause" && atLeastMs > LONGEST_PAUSE_MS
     return nowMs + atLeastMs - (this.post.admission.throttledSinceMs ?? nowMs) > LONGEST_PAUSE_MS
   }
 }

@@ -42,7 +42,7 @@ export class Gate {
 
   /** Waits for the visit's turn, runs it, and settles it on every exit. Call it uninterruptibly. */
   pass<A, E, R>(visit: Visit<A, E, R>, restore: Restore): Effect.Effect<A, E | Shed, R> {
-    const nowMs = visit.clock.unsafeCurrentTimeMillis()
+    const nowMs = visit.invocation.clock.unsafeCurrentTimeMillis()
     const waiter = new Waiter(visit, nowMs)
     this.visitors += 1
     if (this.shift !== undefined || this.admitting) return this.park(waiter, nowMs, restore)
@@ -77,7 +77,10 @@ export class Gate {
       waiter.refuse(refusal)
     } else if (this.shift === undefined) {
       this.shift = shift
-      return Effect.zipRight(Effect.forkDaemon(this.dispatch(shift, waiter.visit.clock)), this.attend(waiter, restore))
+      return Effect.zipRight(
+        Effect.forkDaemon(this.dispatch(shift, waiter.visit.invocation.clock)),
+        this.attend(waiter, restore)
+      )
     } else if (shift.line.head(nowMs) === waiter || shift.line.firstToGiveUp === waiter) {
       this.changed()
     }
@@ -91,11 +94,14 @@ export class Gate {
   private leave<A, E, R>(waiter: Waiter<A, E, R>, exit: Exit.Exit<A, E | Shed>): Effect.Effect<A, E | Shed> {
     const { visit, admitted } = waiter
     const wasWaiting = this.shift?.line.leave(waiter, false) === true
-    return Effect.flatMap(admitted ? visit.settle(visit.clock.unsafeCurrentTimeMillis(), exit) : Effect.void, () => {
-      if (admitted || wasWaiting) this.changed()
-      if (--this.visitors === 0) this.onIdle()
-      return exit
-    })
+    return Effect.flatMap(
+      admitted ? visit.settle(visit.invocation.clock.unsafeCurrentTimeMillis(), exit) : Effect.void,
+      () => {
+        if (admitted || wasWaiting) this.changed()
+        if (--this.visitors === 0) this.onIdle()
+        return exit
+      }
+    )
   }
 
   /** Gives each head of the line its turn, until the line is empty. */

@@ -30,12 +30,17 @@ export type Decision<E> = { readonly _tag: "Go" } | Wait | { readonly _tag: "Ref
 
 export const go: Decision<never> = { _tag: "Go" }
 
-export interface Visit<A, E, R> {
-  readonly terms: Terms
+/** The part of an invocation that a plain Effect has too. */
+export interface Visitor {
   readonly caller: Caller
   readonly clock: Clock.Clock
   /** Set when another route could take the call. */
   readonly handOverAtMs: number | undefined
+}
+
+export interface Visit<A, E, R> {
+  readonly terms: Terms
+  readonly invocation: Visitor
   /** Its share of the queue. */
   cost(nowMs: number): Amounts
   /** The wait that it must expect behind calls that cost `ahead`, the first of which waits `firstMs` at least. */

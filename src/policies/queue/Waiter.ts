@@ -27,7 +27,8 @@ export const shed = (route: string, reason: "deadline" | "maxWait", { on, waitMs
     retryAfter: waitMs < Infinity ? Duration.millis(waitMs) : undefined
   })
 
-const deadlineOf = (visit: Visit<unknown, unknown, unknown>): number => visit.handOverAtMs ?? visit.caller.deadlineMs
+const deadlineOf = (visit: Visit<unknown, unknown, unknown>): number =>
+  visit.invocation.handOverAtMs ?? visit.invocation.caller.deadlineMs
 
 export class Waiter<A = unknown, E = unknown, R = unknown> {
   readonly giveUpAtMs: number
@@ -48,7 +49,7 @@ export class Waiter<A = unknown, E = unknown, R = unknown> {
   }
 
   get arrival(): Arrival {
-    const { priority, tenant } = this.visit.caller
+    const { priority, tenant } = this.visit.invocation.caller
     const weight = this.visit.terms.weightOf?.(tenant) ?? 1
     return { priority, tenant, weight, size: Math.max(1, this.cost.input + this.cost.output) }
   }

@@ -1,10 +1,8 @@
 /** One call at its tenant's gate. It reserves the most that it is likely to use, and settles what all its attempts used. */
-import type * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import { type Amounts, zero } from "../../core/amounts.js"
 import * as Estimator from "../../core/estimator.js"
 import * as Tenant from "../../core/tenant.js"
-import type { Caller } from "../../llm/Caller.js"
 import type { Handler } from "../../llm/Handler.js"
 import { type Invocation, type Listener, type Signal, withListener } from "../../llm/Invocation.js"
 import { type LlmError, RequestTooLarge } from "../../llm/LlmError.js"
@@ -29,7 +27,6 @@ const DEFAULT_SHARE = 0.25
 const DEVIATIONS = 3
 
 export class TenantVisit implements Visit<Reply, LlmError, never>, Listener {
-  readonly handOverAtMs = undefined
   private readonly features: Estimator.Features
   private maxTokens: number | undefined
   private used = 0
@@ -38,7 +35,7 @@ export class TenantVisit implements Visit<Reply, LlmError, never>, Listener {
   constructor(
     private readonly post: Post,
     private readonly key: string,
-    private readonly invocation: Invocation,
+    readonly invocation: Invocation,
     /** As they were when the call came. */
     private readonly limits: Tenant.Limits
   ) {
@@ -47,14 +44,6 @@ export class TenantVisit implements Visit<Reply, LlmError, never>, Listener {
 
   get terms(): Terms {
     return this.post.terms
-  }
-
-  get caller(): Caller {
-    return this.invocation.caller
-  }
-
-  get clock(): Clock.Clock {
-    return this.invocation.clock
   }
 
   cost(): Amounts {
@@ -79,10 +68,13 @@ export class TenantVisit implements Visit<Reply, LlmError, never>, Listener {
 
   attempt(_nowMs: number, standing: string): Effect.Effect<Decision<LlmError>> {
     const { limitsOf } = this.post
-    return Effect.matchEffect(standing === "fresh" ? Effect.succeed(this.limits) : limitsOf(this.caller.tenant), {
-      onFailure: (error) => Effect.succeed({ _tag: "Refuse", error }),
-      onSuccess: (limits) => this.reserve(limits)
-    })
+    return Effect.matchEffect(
+      standing === "fresh" ? Effect.succeed(this.limits) : limitsOf(this.invocation.caller.tenant),
+      {
+        onFailure: (error) => Effect.succeed({ _tag: "Refuse", error }),
+        onSuccess: (limits) => this.reserve(limits)
+      }
+    )
   }
 
   run(): Effect.Effect<Reply, LlmError> {
