@@ -17,7 +17,7 @@ import {
   Store,
   type Tier
 } from "../index.js"
-import { changesRoute, LONGEST_WAIT_MS } from "../jobs/verdict.js"
+import { changesRoute } from "../jobs/verdict.js"
 import type { LlmError } from "../llm/LlmError.js"
 import { type NamedPrice, priceOf } from "./money.js"
 
@@ -66,7 +66,7 @@ export const layer = (options: Options): Layer.Layer<Llm, ConfigError, HttpClien
       .layer({ model, ...access, price: priceOf(prices, { provider, model }) })
       .pipe(
         reportFailures,
-        RateLimit.enforce({ ...limits, tier, maxWait: LONGEST_WAIT_MS }),
+        RateLimit.enforce({ ...limits, tier }),
         CircuitBreaker.protect(breaker),
         Retry.using(Backoff.standard({ retries: RETRIES }))
       )

@@ -3,7 +3,7 @@ import * as Duration from "effect/Duration"
 import { fallsBack, type LlmError, type RouteError, routeErrors } from "../llm/LlmError.js"
 
 /** A route that asks for a longer wait than this is treated as spent. */
-export const LONGEST_WAIT_MS: number = 30 * 60_000
+const LONGEST_WAIT_MS = 30 * 60_000
 
 /**
  * - `refused`: no route will ever take this row.

@@ -57,8 +57,8 @@ it.live("refuses a wrong row or option by name, and adds nothing", () =>
     )
     expect(error.message).toMatch(/"r2".*maxTokens/)
     expect((yield* Jobs.status("job")).rows).toBe(0)
-    expect(String(yield* Effect.flip(Jobs.run("job", { window: "late" })))).toContain("Jobs.run.window")
-    expect(String(yield* Effect.flip(Jobs.run("job", { mode: "auto" })))).toContain("Jobs.run.deadline")
+    expect(yield* Effect.flip(Jobs.run("job", { window: "late" }))).toMatchObject({ path: ["Jobs.run", "window"] })
+    expect(yield* Effect.flip(Jobs.run("job", { mode: "auto" }))).toMatchObject({ path: ["Jobs.run", "deadline"] })
   }).pipe(over(echo().layer))
 )
 

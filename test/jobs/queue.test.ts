@@ -108,7 +108,7 @@ const contract = (name: string, database: Layer.Layer<Database, unknown>) =>
         yield* answerAll(yield* take(lease))
         const all = yield* results("append")
         expect(all[0]).toMatchObject({ custom_id: 2, attempts: 1 })
-        expect(all.map((each) => each.status === "succeeded" && each.text).sort()).toEqual([
+        expect(all.map((each) => (each.status === "succeeded" ? each.text : "")).sort()).toEqual([
           "changed",
           "prompt 2",
           "prompt 3"
