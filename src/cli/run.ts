@@ -113,7 +113,15 @@ const closing = (progress: Job.Progress): Array<string> => [
 
 export const run = Command.make("run", flags, (options) =>
   Effect.gen(function* () {
-    const { out, simulated, concurrency, giveUpAfter, share, deadline, poll } = options
+    const {
+      out,
+      simulated,
+      concurrency,
+      giveUpAfter,
+      share,
+      deadline,
+      poll = simulated ? "1 second" : undefined
+    } = options
     const budget = options.budget === undefined ? undefined : { usd: options.budget }
     const schedule = yield* scheduleOf(options)
     const news = News.make()

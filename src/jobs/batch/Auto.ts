@@ -33,6 +33,8 @@ export type Course = "learn" | "batch" | "live"
 export interface Auto {
   readonly steer: Effect.Effect<Course, JobError, Database>
   readonly observe: (result: Result) => void
+  /** Forgets the deadline if the job is done, so that rows added later have one of their own. */
+  readonly close: Effect.Effect<void, JobError, Database>
 }
 
 /** `spillway_jobs.deadline`. It keeps what was learned, since a later run may have no row left to learn from. */
@@ -86,6 +88,9 @@ export const make = (options: Options): Effect.Effect<Auto, JobError, Database> 
     let learnUntilMs: number | undefined
     let hasWarned = false
 
+    const save = (value: object) =>
+      run(sql`UPDATE spillway_jobs SET deadline = ${JSON.stringify(value)} WHERE job = ${job}`)
+
     const learn = Effect.gen(function* () {
       const { limits } = route.limiter === undefined ? { limits: undefined } : yield* route.limiter
       const perMinute = perDimension((dimension) => {
@@ -96,7 +101,7 @@ export const make = (options: Options): Effect.Effect<Auto, JobError, Database> 
       })
       const { callMs, outputTokens } = stored
       stored = { ...stored, perMinute, callMs: calls.value ?? callMs, outputTokens: outputs.value ?? outputTokens }
-      yield* run(sql`UPDATE spillway_jobs SET deadline = ${JSON.stringify(stored)} WHERE job = ${job}`)
+      yield* save(stored)
       if (sample.length > 0) return
       sample = (yield* Rows.sample(job, SAMPLE_ROWS)).flatMap((row) => {
         const request = fit(route, row.request, false)
@@ -162,6 +167,9 @@ export const make = (options: Options): Effect.Effect<Auto, JobError, Database> 
 
     return {
       steer,
+      close: Effect.flatMap(Rows.remaining(job), ({ rows }) =>
+        rows > 0 ? Effect.void : Effect.asVoid(save({ ...stored, atMs: undefined }))
+      ),
       observe: ({ outcome, callMs }) => {
         if (Either.isLeft(outcome) || outcome.right.route !== route.name) return
         outputs.add(outcome.right.usage.outputTokens)

@@ -126,7 +126,9 @@ export const make = (lease: Lease, purse: Purse, options: Options): Effect.Effec
         }
         return undefined
       })
-      return Effect.raceFirst(loop, Effect.as(Effect.zipRight(stop, Effect.sleep(DRAIN_MS)), undefined))
+      return Effect.raceFirst(loop, Effect.as(Effect.zipRight(stop, Effect.sleep(DRAIN_MS)), undefined)).pipe(
+        Effect.zipLeft(auto?.close ?? Effect.void)
+      )
     }
 
     return { afterBatches: () => (takesRows ? MOST_BATCHES : undefined), onResult, run }

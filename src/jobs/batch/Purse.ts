@@ -101,7 +101,8 @@ export const make = (
       Effect.gen(function* () {
         own.free = 0
         const nanos = own.held + own.unrecorded + extra
-        if (nanos === written) return
+        // Written even when unchanged, since a lease that lapsed in a laptop's sleep comes back without it.
+        if (nanos === 0 && written === 0) return
         yield* run(sql`UPDATE spillway_workers SET held_nanos = ${nanos} WHERE worker = ${worker}`)
         written = nanos
       })

@@ -124,14 +124,14 @@ export const make = ({ lease, route, client, purse, pollMs, giveUpAfterMs, say }
       const price = purse.priceOf(route, yield* Clock.currentTimeMillis)
       const landmark = newest && { id: newest.id, createdAtMs: newest.createdAtMs }
       const { spentNanos, freeNanos } = yield* purse.totals
-      const money = purse.capNanos < Infinity ? price && { price, nanos: freeNanos } : undefined
 
       const nonce = yield* Submissions.begin(lease, { name, provider, model, quotaKey, price, landmark })
       const { lines, nanos, wantedNanos } = yield* fill(lease, nonce, {
         route,
         client,
         requests: mostRequests,
-        money
+        price,
+        freeNanos
       })
       if (lines.length === 0 && wantedNanos !== undefined && spentNanos + wantedNanos > purse.capNanos) {
         const detail = `${dollars(spentNanos)} of ${dollars(purse.capNanos)} is spent, and the next row could cost ${dollars(wantedNanos)}`

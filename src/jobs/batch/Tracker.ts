@@ -11,6 +11,7 @@ import type { Result } from "../Result.js"
 import type { Ending } from "../Runner.js"
 import { verdictOf, waitMsOf } from "../verdict.js"
 import { collect } from "./collect.js"
+import * as Rows from "./rows.js"
 import * as Search from "./search.js"
 import { DAY_MS, type Sender } from "./Sender.js"
 import * as Submissions from "./submissions.js"
@@ -41,6 +42,14 @@ interface Watch {
 const CANCELLING_POLL_MS = 5000
 /** A batch that is not found this many times in a row has been deleted, or has passed the provider's retention. */
 const MOST_MISSES = 5
+
+/** A quota's key ends with the model's group, and batches belong to the account. */
+const accountOf = ({ quotaKey }: Pick<Route, "quotaKey">): string => quotaKey.replace(/#[^#]*$/, "")
+
+const elsewhere = (batch: string, { name }: Submissions.Destination): JobError =>
+  new JobError({
+    message: `${batch} was sent to ${name} with another key or URL, and is not found with these. Run the job with the earlier ones to collect it, or start a job of another name`
+  })
 
 export interface Tracker {
   /** Looks at each open submission that is due. It must not run during this worker's own create. */
@@ -73,9 +82,9 @@ export const make = ({ lease, routes, sender, pollMs, say, onResult }: Options):
     })
 
   const startWatch = (submission: Submissions.Submission): Effect.Effect<Watch, JobError> => {
-    const { name, provider, quotaKey } = submission.destination
+    const { name, provider } = submission.destination
     const able = routes.filter((route) => route.batch !== undefined && route.provider === provider)
-    const route = able.find((each) => each.quotaKey === quotaKey) ?? able[0]
+    const route = able.find((each) => accountOf(each) === accountOf(submission.destination)) ?? able[0]
     if (route?.batch === undefined) {
       return new JobError({
         message: `An earlier run left a batch of ${submission.requests} rows on ${name}. Run the job with that provider to collect it`
@@ -83,7 +92,7 @@ export const make = ({ lease, routes, sender, pollMs, say, onResult }: Options):
     }
     const watch: Watch = {
       client: route.batch,
-      isSameAccount: route.quotaKey === quotaKey,
+      isSameAccount: accountOf(route) === accountOf(submission.destination),
       search: Search.make(route.batch, submission, pollMs),
       askedAtMs: -Infinity,
       notBeforeMs: 0,
@@ -101,7 +110,7 @@ export const make = ({ lease, routes, sender, pollMs, say, onResult }: Options):
   }
 
   /** The id of a submission that was in doubt, once it is confirmed. */
-  const find = ({ nonce, requests }: Submissions.Submission, watch: Watch) =>
+  const find = ({ nonce, requests, destination }: Submissions.Submission, watch: Watch) =>
     Effect.gen(function* () {
       const finding = yield* watch.search
       if (finding._tag === "Found") {
@@ -110,6 +119,7 @@ export const make = ({ lease, routes, sender, pollMs, say, onResult }: Options):
         return finding.id
       }
       if (finding._tag === "NeverCreated") {
+        if (!watch.isSameAccount) yield* elsewhere(`A batch of ${requests} rows`, destination)
         yield* close(nonce, false)
         say(`A batch of ${requests} rows was never created, so its rows will go again`)
       } else if (finding._tag === "Suspected" && !watch.isSuspected) {
@@ -127,9 +137,9 @@ export const make = ({ lease, routes, sender, pollMs, say, onResult }: Options):
       const id = submission.id ?? (yield* find(submission, watch))
       if (id === undefined) return
       let batch = yield* watch.client.get(id)
-      if (cancelling && batch.state === "running") {
+      if (batch.state === "running" && (cancelling || !(yield* Rows.anyWanted(lease.job, nonce)))) {
         batch = yield* watch.client.cancel(id)
-        say(`Cancelling batch ${id}`)
+        say(`Cancelling batch ${id}${cancelling ? "" : ", whose rows are no longer in the job"}`)
       }
       if (batch.state !== "ended") return
       if (batch.failure !== undefined) {
@@ -149,15 +159,17 @@ export const make = ({ lease, routes, sender, pollMs, say, onResult }: Options):
       const isMissing = "status" in error && error.status === 404
       watch.misses = isMissing ? watch.misses + 1 : 0
       if (id !== undefined && watch.misses >= MOST_MISSES) {
-        if (!watch.isSameAccount) {
-          return yield* new JobError({
-            message: `Batch ${id} was sent to ${destination.name} with another key, model or URL, and is not found with these. Run the job with the earlier ones to collect it`
-          })
-        }
+        if (!watch.isSameAccount) return yield* elsewhere(`Batch ${id}`, destination)
         say(`The provider no longer has batch ${id}, so its rows will go again`)
         return yield* close(nonce, true)
       }
-      if (watch.failingSinceMs === undefined) say(`A batch cannot be checked just now. ${error.message}`)
+      if (watch.failingSinceMs === undefined) {
+        say(
+          isMissing && id !== undefined
+            ? `Batch ${id} was not found, and will be asked for again`
+            : `A batch cannot be checked just now. ${error.message}`
+        )
+      }
       watch.failingSinceMs ??= nowMs
       watch.notBeforeMs = nowMs + waitMsOf(error)
       if (error._tag === "Unauthorized" || (!isMissing && verdictOf(error) === "refused")) {

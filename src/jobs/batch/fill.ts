@@ -19,13 +19,14 @@ export interface Room {
   readonly route: Route
   readonly client: BatchClient
   readonly requests: number
-  /** Absent without a budget. */
-  readonly money: { readonly price: Price; readonly nanos: number } | undefined
+  readonly price: Price | undefined
+  /** `Infinity` without a budget. */
+  readonly freeNanos: number
 }
 
 export interface Filled {
   readonly lines: ReadonlyArray<string>
-  /** The most that the lines can cost; 0 without a budget. */
+  /** The most that the lines can cost, which counts against a budget that a later run adds too. */
   readonly nanos: number
   /** The worst case of the row for which there was no money, if that is what ended the batch. */
   readonly wantedNanos: number | undefined
@@ -44,13 +45,15 @@ export const fit = (route: Route, given: LlmRequest, budgeted: boolean): Prepare
 
 const worstNanos = (price: Price, request: PreparedRequest): number => {
   const size = measure(request)
-  return Math.ceil(mostNanos(price, mostTokens(size), request.maxTokens ?? 0, size.prefixes.length > 0) * BATCH_SHARE)
+  return Math.ceil(
+    mostNanos(price, mostTokens(size), request.maxTokens ?? BUDGETED_MAX_TOKENS, size.prefixes.length > 0) * BATCH_SHARE
+  )
 }
 
 /** Rows that no batch can hold are left for a live call. */
 export const fill = (lease: Lease, nonce: string, room: Room): Effect.Effect<Filled, JobError, Database> =>
   Effect.gen(function* () {
-    const { route, client, money } = room
+    const { route, client, price, freeNanos } = room
     const lines: Array<string> = []
     let bytes = 0
     let nanos = 0
@@ -66,15 +69,15 @@ export const fill = (lease: Lease, nonce: string, room: Room): Effect.Effect<Fil
           back.batch.push(seq)
           continue
         }
-        const request = fit(route, given, money !== undefined)
+        const request = fit(route, given, freeNanos < Infinity)
         const line = request && Either.getOrUndefined(client.encode(customIdOf(nonce, seq), request))
         const size = Buffer.byteLength(line ?? "") + 1
         if (request === undefined || line === undefined || size > client.maxBytes) {
           back.live.push(seq)
           continue
         }
-        const cost = money === undefined ? 0 : worstNanos(money.price, request)
-        if (money !== undefined && nanos + cost > money.nanos) wantedNanos = cost
+        const cost = price === undefined ? 0 : worstNanos(price, request)
+        if (nanos + cost > freeNanos) wantedNanos = cost
         isFull = wantedNanos !== undefined || bytes + size > client.maxBytes
         if (isFull) back.batch.push(seq)
         else {

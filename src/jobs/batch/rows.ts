@@ -41,6 +41,15 @@ export const anyDue = (job: string): Query<boolean> =>
     return (yield* db.run(nextForBatch(db, job, yield* Clock.currentTimeMillis, 1))).length > 0
   })
 
+/** False once an edit has replaced or removed every row that the submission holds. */
+export const anyWanted = (job: string, nonce: string): Query<boolean> =>
+  Effect.flatMap(Database, ({ sql, run }) =>
+    Effect.map(
+      run(sql`SELECT 1 FROM spillway_rows WHERE job = ${job} AND owner = ${nonce} AND active = 1 LIMIT 1`),
+      (rows) => rows.length > 0
+    )
+  )
+
 /** Takes the next rows that are due, as long as the submission is still this worker's to fill. */
 export const claim = ({ job, worker }: Lease, nonce: string, count: number): Query<ReadonlyArray<Claimed>> =>
   Effect.gen(function* () {
