@@ -7,6 +7,7 @@
  *     500 ms ÷ √unanswered    until one is accepted (failures never widen the start)
  *      25 ms ÷ √accepted      after that
  *
+ * On a busy machine refusals are slow too, so the unanswered calls are also held to a share of the accepted ones.
  * A call that finds none unanswered goes at once, so a quick provider or a lone caller is never held back.
  */
 import * as Search from "./search.js"
@@ -45,6 +46,10 @@ const BLIND_CALLS = 64
 const RAMP_GAP_MS = 25
 /** This share of the accepted calls may be unanswered with no gap, which bounds what an overshoot can cost. */
 const FREE_SHARE = 0.01
+/** Past this many unanswered calls, only as many again go in each `WINDOW_MS`. */
+const WINDOW_CALLS = 8
+const WINDOW_SHARE = 0.15
+const WINDOW_MS = 1000
 /** How much of a late timer's delay is made up by the next calls. */
 const CATCH_UP_MS = 10
 /** The pause after a 429 that names no wait; it doubles while nothing gets through. */
@@ -130,9 +135,8 @@ export class Pacer {
     const wasCapped = this.search.finding?.kind === "concurrency"
     if (first && cause !== "stated") this.search = Search.refused(this.search, stamp, cause === "full")
     // Meeting a known cap says nothing against the pace, and the end of a call is all that there is to wait for.
-    const { finding, misses, strays } = this.search
-    const knownCap =
-      finding?.kind === "concurrency" && stamp.others > 0 && (cause === "full" || (wasCapped && misses === 0))
+    const { finding, strays } = this.search
+    const knownCap = finding?.kind === "concurrency" && stamp.others > 0 && (cause === "full" || wasCapped)
     if (first) {
       this.episode += 1
       this.streak = this.accepted === 0 ? this.streak + 1 : 1
@@ -178,7 +182,9 @@ export class Pacer {
       return unanswered < BLIND_CALLS ? BLIND_GAP_MS / Math.sqrt(unanswered) : Infinity
     }
     // Once a refusal has been timed, few calls go in the time that the next would take to come back.
-    const gapMs = Math.max(RAMP_GAP_MS / Math.sqrt(Math.max(1, accepted)), this.refusalMs / (1 + 2 * free))
+    const spreadMs = Math.max(RAMP_GAP_MS / Math.sqrt(Math.max(1, accepted)), this.refusalMs / (1 + 2 * free))
+    const window = WINDOW_CALLS + WINDOW_SHARE * accepted
+    const gapMs = unanswered < window ? spreadMs : Math.max(spreadMs, WINDOW_MS / window)
     // Slower than the stated limits refill, a full bucket would overflow.
     return refillPace === Infinity ? gapMs : Math.min(gapMs, 0.5 / refillPace)
   }

@@ -117,13 +117,21 @@ const retested = (plateau: number): Finding => ({
 
 const capAt = (calls: number, horizon: Mark): Finding => ({ kind: "concurrency", plateau: calls, step: 1, horizon })
 
+/** Calls on their way to and from the server count here and not there, so a cap seems to vary by about this many. */
+const blurOf = (cap: number): number => Math.floor(cap / 16)
+
 const underCap = (self: Search, cap: number, refusal: Refusal, lasted: Mark): Search => {
   const { others } = refusal
   const missed = others < cap && lasted.admitted < 4 * cap
-  const capRefuted = missed && (self.misses > 0 || others < 0.8 * cap)
+  const capRefuted = missed && (self.misses > blurOf(cap) || others < 0.8 * cap)
   // Under a cap that was wrong, or that probes have left far behind, the span measures nothing.
   if (capRefuted || others === 0 || others > 1.2 * cap + 1) return { ...initial, last: refusal, capRefuted }
-  return { ...initial, last: refusal, finding: capAt(others, horizonAfter(lasted, others)), misses: missed ? 1 : 0 }
+  return {
+    ...initial,
+    last: refusal,
+    finding: capAt(others, horizonAfter(lasted, others)),
+    misses: missed ? self.misses + 1 : 0
+  }
 }
 
 const underRate = (self: Search, { plateau, step }: Finding, refusal: Refusal, lasted: Mark): Search => {
@@ -180,8 +188,14 @@ export const refused = (self: Search, refusal: Refusal, full: boolean): Search =
   if (full && others > 0) return { ...initial, last: refusal, finding: capAt(others, FARTHEST) }
   if (self.strays !== undefined) return amongStrays(self, self.strays, refusal, lasted)
   if (finding?.kind === "concurrency") return underCap(self, finding.plateau, refusal, lasted)
-  if (last !== undefined && others >= 2 && others <= last.others && others >= 0.9 * last.others && !self.capRefuted) {
-    return { ...initial, last: refusal, finding: capAt(others, horizonAfter(lasted, others)) }
+  if (
+    last !== undefined &&
+    others >= 2 &&
+    others <= last.others + blurOf(last.others) &&
+    others >= 0.9 * last.others &&
+    !self.capRefuted
+  ) {
+    return { ...initial, last: refusal, finding: capAt(Math.min(others, last.others), horizonAfter(lasted, others)) }
   }
   // Nothing got through, which says that the wait was too short and nothing about a rate.
   if (last !== undefined && lasted.admitted <= 0) return others === 0 ? self : { ...self, last: refusal }
