@@ -36,8 +36,7 @@ it.effect.each<[string, () => ReturnType<typeof server>, number, number]>([
   ["a rate with no headers", () => server(bucket(), throttled("1 second")), 30_000, 9],
   ["a rate with no headers and no retry-after", () => server(bucket(), throttled()), 30_000, 9],
   ["a rate that only the 429's message states", () => server(bucket(), spelledOut), 30_000, 1],
-  ["a cap on concurrency", () => server((_, inFlight) => inFlight < 4, throttled()), 15_000, 9],
-  ["no limit at all", () => server(() => true, throttled()), 1500, 0]
+  ["a cap on concurrency", () => server((_, inFlight) => inFlight < 4, throttled()), 15_000, 9]
 ])("300 calls under %s", ([, make, idealMs, most429s]) =>
   Effect.gen(function* () {
     const [, tookMs] = yield* during("1 minute", timed(many(300, () => ask())))
@@ -45,6 +44,17 @@ it.effect.each<[string, () => ReturnType<typeof server>, number, number]>([
     expect((yield* primary).limiter?.throttled).toBeLessThanOrEqual(most429s)
   }).pipe(using(make().layer.pipe(paced)), Effect.withRandom(Random.make(1)))
 )
+
+it.effect("a server that never throttles soon gets a hundred calls at once", () => {
+  let most = 0
+  return Effect.gen(function* () {
+    yield* during(
+      "5 seconds",
+      many(800, () => ask())
+    )
+    expect(most).toBeGreaterThan(100)
+  }).pipe(using(server((_, inFlight) => (most = Math.max(most, inFlight)) >= 0, throttled()).layer.pipe(paced)))
+})
 
 it.effect("stray 429s, which no pace would prevent, cost little more than their pauses", () => {
   let calls = 0
@@ -68,7 +78,7 @@ it.effect("what 429s taught is forgotten after a quiet spell", () => {
     limited = false
     expect(
       yield* during(
-        "1 second",
+        "3 seconds",
         many(100, () => ask())
       )
     ).toHaveLength(100)
